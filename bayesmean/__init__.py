@@ -1,0 +1,1 @@
+"""The mean of many noisy curves, with a band you can trust."""

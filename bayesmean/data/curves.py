@@ -1,0 +1,135 @@
+"""Readings as plain arrays: the two shapes in which the solvers take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmean._types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Design:
+    """Where and under what conditions N readings were taken.
+
+    Attributes:
+        t: (N, d) times, rescaled so that the domain is [0, 1]^d.
+        weight: (N,) relative precisions, all positive.
+        group: (N,) position of each reading's level; zeros without groups.
+        x: (N, p) coded covariates, centred and scaled; p is 0 without any.
+    """
+
+    t: Floats
+    weight: Floats
+    group: Ints
+    x: Floats
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def __getitem__(self, rows: Ints | slice) -> "Design":
+        return Design(self.t[rows], self.weight[rows], self.group[rows], self.x[rows])
+
+    @staticmethod
+    def join(designs: Sequence["Design"]) -> "Design":
+        """The designs one after another."""
+        return Design(
+            np.concatenate([design.t for design in designs]),
+            np.concatenate([design.weight for design in designs]),
+            np.concatenate([design.group for design in designs]),
+            np.concatenate([design.x for design in designs]),
+        )
+
+
+@dataclass(frozen=True)
+class Curves:
+    """n curves, each with its own design, one after another and each sorted by time.
+
+    Attributes:
+        design: one row for each of the N readings.
+        y: (N,) finite values, in the user's units.
+        sizes: (n,) readings per curve, none zero.
+        ids: (n,) position of each curve among the sample's labels.
+    """
+
+    design: Design
+    y: Floats
+    sizes: Ints
+    ids: Ints
+
+    @property
+    def starts(self) -> Ints:
+        """(n + 1,) offsets: curve i is rows ``starts[i]:starts[i + 1]``."""
+        return offsets(self.sizes)
+
+    def take(self, which: Ints) -> "Curves":
+        """The curves at these positions."""
+        rows = ranges(self.starts[which], self.sizes[which])
+        return Curves(self.design[rows], self.y[rows], self.sizes[which], self.ids[which])
+
+    @staticmethod
+    def join(parts: Sequence["Curves"]) -> "Curves":
+        """All the curves of these parts, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        return Curves(
+            Design.join([part.design for part in parts]),
+            np.concatenate([part.y for part in parts]),
+            np.concatenate([part.sizes for part in parts]),
+            np.concatenate([part.ids for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Panel:
+    """n complete curves that share one design, read in place from a matrix.
+
+    Attributes:
+        design: one row for each of the m shared times, in any order.
+        matrix: any number of rows of any real dtype and strides, in the user's units.
+        rows: (n,) the rows of ``matrix`` that belong to this panel.
+        columns: (m,) the column of ``matrix`` for each row of ``design``.
+        ids: (n,) position of each curve among the sample's labels.
+    """
+
+    design: Design
+    matrix: NDArray[Any]
+    rows: Ints
+    columns: Ints
+    ids: Ints
+
+    @property
+    def sizes(self) -> Ints:
+        """(n,) readings per curve."""
+        return np.full(len(self.rows), len(self.design))
+
+    def values(self, which: Ints | slice) -> Floats:
+        """A fresh float64 copy of the curves at these positions, one a row."""
+        block = self.matrix[self.rows[which]].astype(np.float64, copy=False)
+        whole = np.array_equal(self.columns, np.arange(block.shape[1]))
+        return block if whole else block[:, self.columns]
+
+    def take(self, which: Ints) -> Curves:
+        """The curves at these positions, written out."""
+        order = np.lexsort(self.design.t.T[::-1])
+        design = self.design[np.tile(order, len(which))]
+        y = self.values(which)[:, order].ravel()
+        return Curves(design, y, self.sizes[which], self.ids[which])
+
+
+Part: TypeAlias = Curves | Panel
+
+
+def offsets(sizes: Ints) -> Ints:
+    """Where each of several consecutive runs starts, then where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(starts: Ints, sizes: Ints) -> Ints:
+    """The integers ``start, ..., start + size - 1`` for each pair, joined."""
+    bounds = offsets(sizes)
+    return np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
