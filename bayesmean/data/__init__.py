@@ -1,0 +1,27 @@
+"""From whatever the user has to one checked container of flat arrays."""
+
+from bayesmean.data.axis import Axis
+from bayesmean.data.coding import Coding, Smooth, smooth
+from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.labels import index_from_json, index_to_json
+from bayesmean.data.reading import read
+from bayesmean.data.sample import Sample, Schema
+from bayesmean.data.source import REQUIRED, Required
+
+__all__ = [
+    "REQUIRED",
+    "Axis",
+    "Coding",
+    "Curves",
+    "Design",
+    "Panel",
+    "Part",
+    "Required",
+    "Sample",
+    "Schema",
+    "Smooth",
+    "index_from_json",
+    "index_to_json",
+    "read",
+    "smooth",
+]

@@ -1,0 +1,206 @@
+"""Covariates as centred and scaled numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmean._types import Floats
+from bayesmean.data.column import Column, Factor, column, listing, not_among
+from bayesmean.data.labels import index_from_json, index_to_json
+
+MAX_COLUMNS = 200
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """The name of a covariate whose effect is a function of time. See `smooth`."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def smooth(name: str) -> Smooth:
+    """Mark a covariate whose effect is a smooth function of time, and not one number.
+
+    Use it in a list of names, ``covariates=["age", smooth("dose")]``, or as the key of a mapping,
+    ``covariates={smooth("dose"): doses}``.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"smooth() takes the name of a column, but got a {type(name).__name__}.")
+    return Smooth(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One of the user's covariates.
+
+    Attributes:
+        name: its column.
+        smooth: whether its effect is a function of time.
+        levels: its levels, the reference first; None if it is a number.
+    """
+
+    name: str
+    smooth: bool
+    levels: pd.Index | None
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of its coded columns."""
+        if self.levels is None:
+            return [self.name]
+        return [f"{self.name}[{level}]" for level in self.levels[1:]]
+
+    def parse(self, values: Column) -> Floats | Factor:
+        """New values of this covariate, read as the fitted ones were."""
+        return values.numbers() if self.levels is None else values.factor(sort=False)
+
+    def expand(self, values: Floats | Factor) -> Floats:
+        """(N, k) its coded columns before centring, NaN where it is missing."""
+        if not isinstance(values, Factor):
+            return values[:, None]
+        assert self.levels is not None
+        codes = values.among(self.levels, f"Covariate {self.name!r}")
+        categorical = pd.Categorical.from_codes(codes, pd.RangeIndex(len(self.levels)))
+        dummies = pd.get_dummies(categorical, drop_first=True).to_numpy()
+        return np.where(codes[:, None] < 0, np.nan, dummies)
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """How covariates become the p columns of ``Design.x = (raw - centre) / scale``.
+
+    Attributes:
+        terms: the user's covariates.
+        centre: (p,) each column's average, with each curve counted once.
+        scale: (p,) its standard deviation, counted likewise.
+    """
+
+    terms: tuple[Term, ...]
+    centre: Floats
+    scale: Floats
+
+    @staticmethod
+    def of(
+        covariates: Sequence[tuple[Column, bool]],
+        values: Sequence[Floats | Factor],
+        share: Floats | None,
+    ) -> "Coding":
+        """The coding of these covariates.
+
+        Args:
+            covariates: each one's column, and whether its effect is smooth.
+            values: each one's values on the rows in use, none missing.
+            share: (N,) how much each row counts; None for equally.
+        """
+        terms = tuple(
+            _term(given.name, varies, value)
+            for (given, varies), value in zip(covariates, values, strict=True)
+        )
+        if not terms:
+            return Coding((), np.empty(0), np.empty(0))
+        widths = [len(term.columns) for term in terms]
+        if sum(widths) > MAX_COLUMNS:
+            raise ValueError(
+                f"`covariates` would take {sum(widths)} coded columns, and the limit is "
+                f"{MAX_COLUMNS}. The widest is {terms[np.argmax(widths)].name!r}, with "
+                f"{max(widths)}: merge its levels, or pass it as `curve` if it is an id."
+            )
+        raw = _expand(terms, values)
+        centre = np.average(raw, axis=0, weights=share)
+        return Coding(terms, centre, np.sqrt(np.average((raw - centre) ** 2, 0, share)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The coded names, such as "age" and "sex[m]"."""
+        return tuple(name for term in self.terms for name in term.columns)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The user's column behind each coded one."""
+        return tuple(term.name for term in self.terms for _ in term.columns)
+
+    @property
+    def smooth(self) -> tuple[bool, ...]:
+        """Whether each coded column's effect is a function of time."""
+        return tuple(term.smooth for term in self.terms for _ in term.columns)
+
+    def encode(self, values: Sequence[Floats | Factor], count: int) -> Floats:
+        """(count, p) coded rows from each term's values. A missing value is put at the centre."""
+        if not self.terms:
+            return np.empty((count, 0))
+        return np.nan_to_num((_expand(self.terms, values) - self.centre) / self.scale, copy=False)
+
+    def at(self, values: Mapping[str, object] | None) -> Floats:
+        """(p,) the coded row for these values. Covariates not named stay at their average."""
+        if not isinstance(values, Mapping | None):
+            raise TypeError(f"Give covariate values as in {{'age': 30}}, not as {values!r}.")
+        values = values or {}
+        names = [term.name for term in self.terms]
+        for name, value in values.items():
+            if name not in names:
+                unknown = not_among(name, names, "covariates")
+                raise ValueError(f"A value is given for {name!r}, {unknown}")
+            if np.ndim(np.asarray(value)) or pd.isna([value])[0] or not str(value).strip():
+                raise ValueError(f"Covariate {name!r} needs one value, but got {value!r}.")
+        parsed = [
+            term.parse(column([values.get(term.name)], term.name, f"Covariate {term.name!r}"))
+            for term in self.terms
+        ]
+        return self.encode(parsed, 1).ravel()
+
+    def describe(self) -> str:
+        """The default values, as in "age = 31.2, sex = 58% f / 42% m"."""
+        texts = []
+        for term in self.terms:
+            centre = self.centre[np.array(self.sources) == term.name]
+            if term.levels is None:
+                text = f"{centre[0]:.6g}"
+            elif len(term.levels) > 4:
+                text = f"the observed mix of {len(term.levels)} levels"
+            else:
+                shares = zip([1 - centre.sum(), *centre], term.levels, strict=True)
+                text = " / ".join(f"{share:.0%} {level}" for share, level in shares)
+            texts.append(f"{term.name} = {text}")
+        return ", ".join(texts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values from which `from_dict` rebuilds the coding."""
+        terms = [
+            [term.name, term.smooth, None if term.levels is None else index_to_json(term.levels)]
+            for term in self.terms
+        ]
+        return {"terms": terms, "centre": self.centre.tolist(), "scale": self.scale.tolist()}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Coding":
+        """The coding that `to_dict` described."""
+        terms = tuple(
+            Term(name, varies, levels and index_from_json(levels))
+            for name, varies, levels in stored["terms"]
+        )
+        return Coding(terms, np.array(stored["centre"]), np.array(stored["scale"]))
+
+
+def _term(name: str, varies: bool, values: Floats | Factor) -> Term:
+    if isinstance(values, Factor):
+        levels = values.used().labels.copy(deep=True)
+        only = listing(levels) if len(levels) == 1 else None
+    else:
+        levels = None
+        only = f"{values[0]:g}" if values.min() == values.max() else None
+    if only is not None:
+        raise ValueError(
+            f"Covariate {name!r} is {only} for every reading, so its effect cannot be told from "
+            "the mean. Leave it out."
+        )
+    return Term(name, varies, levels)
+
+
+def _expand(terms: Sequence[Term], values: Sequence[Floats | Factor]) -> Floats:
+    return np.hstack([term.expand(value) for term, value in zip(terms, values, strict=True)])

@@ -1,0 +1,278 @@
+"""One column of the user's data, read as numbers, times or labels."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from bayesmean._types import Bools, Floats, Ints
+
+_ISO_DATE = re.compile(r"\d{4}(-\d\d$|[-/]\d\d?[-/]\d\d?)")
+_OTHER_DATE = re.compile(
+    r"\d\d?[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d\d|[A-Za-z]{3,9}\.? \d\d?,? \d"
+)
+_SPAN = re.compile(
+    r"-?(\d+:\d\d:\d\d|[\d.]+ ?(W|D|days?|h|hours?|min|minutes?|seconds?|[mun]?s)\b)"
+)
+_OFFSET = r".*[T ]\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_LIKE_A_NUMBER = r"[-+<>$€£\u2212]?[\d.,'\s]*\d(?:[eE][-+]?\d+)?\s?[%€]?"
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column of labels.
+
+    Attributes:
+        codes: (N,) position of each row's label, or -1 where it is missing.
+        labels: the distinct labels.
+    """
+
+    codes: Ints
+    labels: pd.Index
+
+    def __getitem__(self, rows: Ints | slice) -> "Factor":
+        return Factor(self.codes[rows], self.labels)
+
+    def only(self, keep: Bools) -> "Factor":
+        """The same column with all other labels made missing."""
+        if keep.all():
+            return self
+        renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
+        return Factor(renumbered[self.codes], self.labels[keep])
+
+    def used(self) -> "Factor":
+        """The same column without the labels that no row has."""
+        return self.only(np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:] > 0)
+
+    def among(self, levels: pd.Index, title: str) -> Ints:
+        """(N,) position of each row's label in ``levels``, or -1 where it is missing."""
+        if self.labels is levels:
+            return self.codes
+        used = self.used()
+        positions = levels.get_indexer(used.labels)
+        if (positions < 0).any():
+            raise ValueError(
+                f"{title} has the unknown level {listing(used.labels[positions < 0][:1])}. "
+                f"The fitted levels are {listing(levels)}."
+            )
+        return np.append(positions, -1)[used.codes]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Values as the user gave them.
+
+    Attributes:
+        name: what results call the column.
+        title: what errors call it.
+        values: (N,) of any type; possibly a view of the caller's memory.
+        rows: what errors call each row; its position if None.
+    """
+
+    name: str
+    title: str
+    values: pd.Index
+    rows: pd.Index | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def refuse(self, bad: Bools, remedy: str) -> NoReturn:
+        """Raise an error that shows the first of the ``bad`` rows."""
+        at = int(np.argmax(bad))
+        row = at if self.rows is None else listing(self.rows[at : at + 1])
+        value = self.values[at : at + 1]
+        found = "a missing value" if value.isna()[0] else listing(value)
+        raise ValueError(f"{self.title} has {found} in row {row}. {remedy}")
+
+    def numbers(self) -> Floats:
+        """(N,) finite numbers, NaN where missing; possibly a view."""
+        values = self._numeric()
+        if isinstance(values.dtype, np.dtype):
+            return np.asarray(values, dtype=np.float64)
+        return values.to_numpy(dtype=np.float64, na_value=np.nan)
+
+    def times(self, *, cyclic: bool = False) -> pd.Index:
+        """Numbers, date-times or time spans, some perhaps missing. Integers stay exact.
+
+        Args:
+            cyclic: whether the local time of day matters, so that UTC cannot stand in for it.
+        """
+        values = self._plain()
+        if isinstance(values, pd.PeriodIndex):
+            return values.to_timestamp()
+        if values.dtype.kind == "M":
+            return pd.DatetimeIndex(values)
+        if values.dtype.kind == "m":
+            return pd.TimedeltaIndex(values)
+        if values.dtype.kind == "b":
+            raise ValueError(f"{self.title} holds True or False. Give numbers, dates or spans.")
+        if values.dtype.kind in "OU":
+            codes, text = self._text()
+            first = text[0] if len(text) else ""
+            if _ISO_DATE.match(first):
+                dates = self._dates(codes, text, cyclic)
+                return self._spread(codes, dates, "Write every date as in 2024-01-31T08:30.")
+            if _SPAN.match(first):
+                spans = pd.to_timedelta(text.where(text.str.match(_SPAN.pattern)), errors="coerce")
+                return self._spread(codes, spans, "Write every span as in 08:30:00 or 3 days.")
+            if _OTHER_DATE.match(first):
+                self.refuse(
+                    codes == 0,
+                    "Dates in this form are ambiguous: write them as in 2024-01-31, or convert "
+                    "them with pd.to_datetime(..., format=...).",
+                )
+        return self._numeric()
+
+    def factor(self, *, sort: bool) -> Factor:
+        """Labels as given: in category order, else sorted or by first appearance."""
+        if isinstance(self.values, pd.CategoricalIndex):
+            codes, labels = np.asarray(self.values.codes), self.values.categories
+        else:
+            codes, labels = self.values.factorize(sort=sort)
+        factor = Factor(codes.astype(np.int64, copy=False), labels)
+        if labels.dtype.kind == "f" and (infinite := labels.isin([np.inf, -np.inf])).any():
+            self.refuse(factor.only(infinite).codes >= 0, "Correct it or drop the row.")
+        if labels.dtype.kind not in "OU":
+            return factor
+        blank = [isinstance(label, str) and not label.strip() for label in labels.tolist()]
+        return factor.only(~np.array(blank, dtype=bool))
+
+    def covariate(self) -> Floats | Factor:
+        """Numbers if the column is mostly numbers, even as text; otherwise levels."""
+        values = self.values
+        if isinstance(values, pd.CategoricalIndex) or values.inferred_type == "boolean":
+            return self.factor(sort=True)
+        if values.dtype.kind not in "OU":
+            return self.numbers()
+        codes, text = self._text()
+        numeric = np.asarray(text.str.fullmatch(_LIKE_A_NUMBER), dtype=bool)
+        if len(text) and max(numeric.mean(), numeric[codes[codes >= 0]].mean()) > 0.5:
+            return self.numbers()
+        return self.factor(sort=True)
+
+    def _plain(self) -> pd.Index:
+        """The values out of any categorical or object wrapping."""
+        values = self.values
+        if isinstance(values, pd.CategoricalIndex):
+            values = pd.Index(np.asarray(values))
+        return values.infer_objects() if values.dtype == object else values
+
+    def _numeric(self) -> pd.Index:
+        values = self._plain()
+        if values.inferred_type == "boolean":
+            values = values.astype("Float64")
+        elif values.dtype.kind in "OU":
+            codes, text = self._text()
+            values = self._spread(
+                codes,
+                pd.Index(pd.to_numeric(text.astype(object), errors="coerce")),
+                "That is not a number: correct it, or leave it empty if it is missing.",
+            )
+        elif values.dtype.kind not in "iuf":
+            raise ValueError(f"{self.title} holds {values.dtype}. Convert it to real numbers.")
+        if values.dtype.kind == "f" and (infinite := np.isinf(np.asarray(values, float))).any():
+            self.refuse(infinite, "Values must be finite: correct it, or set it to NaN.")
+        return values
+
+    def _text(self) -> tuple[Ints, pd.Index]:
+        """Each row's position among the distinct values (-1 if missing), and those as text."""
+        codes, labels = self.values.factorize()
+        text = pd.Index([str(label).strip() for label in labels.tolist()], dtype=object)
+        factor = Factor(codes, text).only(~text.isin(["", "nan", "NaN", "NaT", "<NA>"]))
+        return factor.codes, factor.labels
+
+    def _spread(self, codes: Ints, parsed: pd.Index, remedy: str) -> pd.Index:
+        """One row for each code, provided that every distinct value was understood."""
+        if parsed.hasnans:
+            self.refuse(np.append(parsed.isna(), False)[codes], remedy)
+        if parsed.dtype.kind == "i":
+            parsed = parsed.astype("Int64")
+        return pd.Index(pd.api.extensions.take(parsed.array, codes, allow_fill=True))
+
+    def _dates(self, codes: Ints, text: pd.Index, cyclic: bool) -> pd.Index:
+        text = text.where(text.str.match(_ISO_DATE.pattern), "?")
+        zoned = np.asarray(text.str.match(_OFFSET), dtype=bool)
+        if (odd := (zoned != zoned[0]) & (text != "?")).any():
+            self.refuse(np.append(odd, False)[codes], "Give a UTC offset with all times or none.")
+        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(zoned[0]))
+        if not zoned[0] or dates.hasnans:
+            return dates
+        if len({stamp.utcoffset() for stamp in map(pd.Timestamp, text)}) == 1:
+            return dates.tz_convert(pd.Timestamp(text[0]).tz)
+        if cyclic:
+            raise ValueError(
+                f"{self.title} has several UTC offsets, so the zone of its cycle is unknown. "
+                "Convert it with pd.to_datetime(..., utc=True).dt.tz_convert(zone)."
+            )
+        return dates
+
+
+def column(values: Any, name: str, title: str | None = None) -> Column:
+    """Wrap a sequence, an array, or a pandas, polars or xarray column."""
+    title = title or f"`{name}`"
+    if np.isscalar(values) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+        shape = getattr(values, "shape", ())
+        found = f"an array of shape {shape}" if shape else repr(values)
+        raise ValueError(f"{title} must be a one-dimensional array of values, but is {found}.")
+    result = Column(name, title, _index(values))
+    return replace(result, rows=values.index) if isinstance(values, pd.Series) else result
+
+
+def is_polars(value: object) -> bool:
+    """Whether ``value`` comes from polars, which is not imported to find out."""
+    return type(value).__module__.startswith("polars.")
+
+
+def listing(labels: Iterable[object], limit: int = 20) -> str:
+    """The first few labels, for a message."""
+    items = labels.tolist() if isinstance(labels, pd.Index) else list(labels)
+    shown = [repr(item) if isinstance(item, str) else str(item) for item in items[:limit]]
+    return ", ".join(shown) + (f" and {len(items) - limit} more" if len(items) > limit else "")
+
+
+def not_among(name: str, known: Sequence[object], noun: str) -> str:
+    """The end of a message about a name that is not known, with the nearest one that is."""
+    keys = {folded(key): key for key in known}
+    near = difflib.get_close_matches(folded(name), keys, n=1)
+    hint = f" Did you mean {keys[near[0]]!r}?" if near else ""
+    return f"which is not among the {noun}: {listing(known) or 'there are none'}.{hint}"
+
+
+def folded(name: object) -> str:
+    """A name without its letter case and surrounding spaces."""
+    return str(name).strip().casefold()
+
+
+def _index(values: Any) -> pd.Index:
+    if is_polars(values):
+        return _from_polars(values)
+    if isinstance(values, pd.Index):
+        return values.to_flat_index()
+    if hasattr(values, "to_index"):
+        values = values.data
+    if isinstance(values, np.ma.MaskedArray):
+        return _index(values.data).where(~np.ma.getmaskarray(values))
+    if getattr(values, "dtype", None) == np.float16:
+        values = values.astype(np.float64)
+    index: pd.Index = pd.Index(values, copy=False, tupleize_cols=False)
+    return index
+
+
+def _from_polars(series: Any) -> pd.Index:
+    dtype = series.dtype
+    if dtype.is_integer() and series.null_count():
+        return pd.Index(series.to_list(), dtype="Int64")
+    values = _index(series.to_numpy())
+    if zone := getattr(dtype, "time_zone", None):
+        return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)
+    match type(dtype).__name__:
+        case "Enum":
+            return pd.CategoricalIndex(values, categories=dtype.categories.to_list())
+        case "Categorical":
+            return pd.CategoricalIndex(values)
+    return values

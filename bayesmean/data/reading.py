@@ -1,0 +1,110 @@
+"""The one way in for the user's data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesmean.data.column import Column, column, is_polars
+from bayesmean.data.matrix import read_matrix
+from bayesmean.data.request import Request
+from bayesmean.data.sample import Sample
+from bayesmean.data.source import REQUIRED, Source, is_frame, is_name, same_length
+from bayesmean.data.table import Table
+from bayesmean.data.wide import from_array, from_data_array, from_frame
+
+
+def read(
+    data: Any = None,
+    *,
+    t: Any = None,
+    y: Any = None,
+    curve: Any = REQUIRED,
+    group: Any = None,
+    covariates: Any = None,
+    weights: Any = None,
+    domain: Any = None,
+    period: Any = None,
+) -> Sample:
+    """Check the user's data and put it on the unit scale.
+
+    Readings that lack their value, time, group or a covariate are dropped and counted. The result
+    shares no memory with the input, except that a matrix of 200 MB or more is read in place.
+
+    Args:
+        data: a long pandas or polars table, with ``y``; a matrix, wide frame or DataArray of
+            whole curves, without it; or None, if the other arguments hold the values.
+        t: the times: a column, a dimension or an array. For 2 or 3 axes, a list of names or an
+            array with a column for each. A wide frame's default is its column labels.
+        y: the values of long data.
+        curve: the curve of each row. Long data must give it; None says that the rows are
+            independent.
+        group: the level of each row, where each level has its own mean.
+        covariates: names, some perhaps marked by `smooth`; or a frame or mapping of arrays.
+        weights: the relative precision of each row, or of each cell of a matrix.
+        domain: (start, end) in the units of ``t``, or one such pair for each axis. The default
+            is the data's range. With ``period``, the cycle begins at its start.
+        period: the length of a cycle: a number, or a time span such as "24h".
+    """
+    if is_polars(data) and hasattr(data, "collect"):
+        raise TypeError("The data is a LazyFrame. Call .collect() on it first.")
+    long = y is not None or data is None or isinstance(data, Mapping)
+    if isinstance(data, xr.DataArray) and not long:
+        source = Source({name: data[name] for name in data.coords})
+    else:
+        source = Source(data if long or is_frame(data) else None)
+    if long and (t is None or y is None):
+        raise TypeError(
+            f"`{'t' if t is None else 'y'}` is missing. Long data needs `t`, `y` and `curve`."
+        )
+    if long and curve is REQUIRED:
+        raise TypeError(
+            "`curve` is missing. Say which curve (subject) each reading belongs to, or pass "
+            "curve=None if all the rows are independent."
+        )
+    if not long and curve is None:
+        raise ValueError(
+            "curve=None is for long data, with `y`. In a matrix each row is a curve: leave it out."
+        )
+    ids = None if curve is None or curve is REQUIRED else source.get(curve, "curve")
+    groups = None if group is None else source.get(group, "group")
+    terms = source.covariates(covariates)
+    if long:
+        values = source.get(y, "y")
+        precisions = None if weights is None else source.get(weights, "weights")
+        axes = source.axes(t)
+        return _read_long(
+            values, Request(axes, values.name, ids, groups, terms, precisions, domain, period)
+        )
+
+    if isinstance(data, xr.DataArray):
+        wide = from_data_array(data, t, weights)
+    elif is_frame(data):
+        taken = {str(name) for name in (curve, group, weights) if is_name(name)}
+        wide = from_frame(data, t, source.aligned(weights), taken | {x.name for x, _ in terms})
+    else:
+        wide = from_array(data, t, weights)
+    cell_weights = wide.cell_weights()
+    if cell_weights is not None:
+        precisions = column([], "weights")
+    else:
+        precisions = None if weights is None else source.get(wide.weights, "weights")
+    ids = wide.curve if ids is None else ids
+    request = Request(wide.t, wide.y_name, ids, groups, terms, precisions, domain, period)
+    return read_matrix(wide.matrix, request, cell_weights)
+
+
+def _read_long(y: Column, request: Request) -> Sample:
+    same_length([*request.t, request.weights], len(y), "readings")
+    conditions = request.conditions(len(y), "readings")
+    table = Table.of(request.times(), y, request.curve, conditions, request.weights)
+    used = table.used()
+    share = None
+    if table.curve is not None and used.curve is not None:
+        sizes = np.bincount(used.curve.codes, minlength=len(used.curve.labels))
+        table = replace(table, curve=table.curve.only(sizes > 0))
+        share = 1 / sizes[used.curve.codes] if request.covariates else None
+    weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
+    return request.describe(used.times, used.conditions, share, weight_mean).assemble(table)

@@ -1,0 +1,158 @@
+"""Finding the columns that the user's arguments name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Final
+
+import numpy as np
+import pandas as pd
+
+from bayesmean.data.coding import Smooth
+from bayesmean.data.column import Column, column, folded, is_polars, not_among
+
+MAX_AXES = 3
+
+
+class Required(Enum):
+    """The type of `REQUIRED`."""
+
+    REQUIRED = "required"
+
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+
+REQUIRED: Final = Required.REQUIRED
+"""The default of ``curve``: long data must give it, if only as None."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Named columns: a pandas or polars table, a mapping of arrays, or None for no table."""
+
+    table: Any
+    names: list[Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        table = self.table
+        if table is None or isinstance(table, Mapping):
+            names = list(table or ())
+        elif isinstance(table, pd.DataFrame):
+            names = table.columns.tolist()
+            names += [name for name in table.index.names if name not in (None, *names)]
+        elif is_frame(table):
+            names = table.columns
+        else:
+            raise TypeError(
+                "Expected a pandas or polars DataFrame or a mapping of arrays, "
+                f"but got a {type(table).__name__}."
+            )
+        object.__setattr__(self, "names", names)
+
+    def has(self, name: str) -> bool:
+        """Whether there is a column of this name, in any letter case."""
+        return any(folded(known) == folded(name) for known in self.names)
+
+    def get(self, given: Any, argument: str) -> Column:
+        """The column that ``given`` names, or ``given`` itself if it holds the values."""
+        if not is_name(given):
+            return column(self.aligned(given), argument)
+        if self.table is None:
+            raise ValueError(
+                f"`{argument}` is {given!r}, but there is no table to look that up in. "
+                "Pass a DataFrame as the first argument, or the values themselves."
+            )
+        key = self._key(str(given), argument)
+        if isinstance(self.table, pd.DataFrame) and key not in self.table.columns:
+            values = self.table.index.get_level_values(key)
+        else:
+            values = self.table[key]
+        return column(values, str(given), f"Column {given!r}")
+
+    def axes(self, t: Any) -> list[Column]:
+        """One column for each axis of time."""
+        if isinstance(t, list | tuple) and len(t) and np.ndim(t[0]) == 1:
+            t = np.asarray(t)
+        if is_frame(t):
+            columns = [Source(t).get(str(name), "t") for name in t.columns]
+        elif getattr(t, "ndim", 1) == 2:
+            d = t.shape[1]
+            names = ["t"] if d == 1 else [f"t{k + 1}" for k in range(min(d, MAX_AXES + 1))]
+            columns = [column(t[:, k], name) for k, name in enumerate(names[:d])]
+        elif self.table is not None and is_names(t):
+            columns = [self.get(name, "t") for name in t]
+        else:
+            columns = [self.get(t, "t")]
+        if not 1 <= len(columns) <= MAX_AXES:
+            raise ValueError(
+                f"`t` must have from 1 to {MAX_AXES} columns, one for each axis, "
+                "and one row for each point."
+            )
+        return columns
+
+    def covariates(self, given: Any) -> list[tuple[Column, bool]]:
+        """Each covariate's column, and whether its effect is a function of time."""
+        if given is None:
+            return []
+        pairs: list[tuple[Any, Column]]
+        if isinstance(given, Mapping) or is_frame(given):
+            keys = given if isinstance(given, Mapping) else given.columns
+            pairs = [
+                (key, column(self.aligned(given[key]), str(key), f"Covariate {str(key)!r}"))
+                for key in keys
+            ]
+        else:
+            keys = [given] if isinstance(given, str | Smooth) else list(given)
+            if not all(isinstance(key, str | Smooth) for key in keys):
+                raise TypeError(
+                    "`covariates` must be column names, a DataFrame, or a mapping from names to "
+                    f"arrays, but is a {type(given).__name__} of other things."
+                )
+            pairs = [(key, self.get(str(key), "covariates")) for key in keys]
+        return [(values, isinstance(key, Smooth)) for key, values in pairs]
+
+    def aligned(self, values: Any) -> Any:
+        """A pandas object in the table's row order, if it is indexed by the table's rows."""
+        if isinstance(values, pd.Series | pd.DataFrame) and isinstance(self.table, pd.DataFrame):
+            rows = self.table.index
+            if values.index.is_unique and rows.isin(values.index).all():
+                return values.reindex(rows)
+        return values
+
+    def _key(self, name: str, argument: str) -> Any:
+        found = [key for key in self.names if str(key) == name]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise ValueError(f"{len(found)} columns are named {name!r}. Rename all but one.")
+        raise ValueError(f"`{argument}` names {name!r}, {not_among(name, self.names, 'columns')}")
+
+
+def is_frame(value: object) -> bool:
+    """Whether ``value`` is a pandas or polars DataFrame."""
+    return isinstance(value, pd.DataFrame) or (is_polars(value) and hasattr(value, "get_column"))
+
+
+def is_name(value: object) -> bool:
+    """Whether an argument names a column, as opposed to holding values."""
+    return isinstance(value, str | int | np.integer)
+
+
+def is_names(value: object) -> bool:
+    """Whether an argument is a list of one name for each axis."""
+    return (
+        isinstance(value, list | tuple)
+        and len(value) <= MAX_AXES + 1
+        and all(isinstance(item, str) for item in value)
+    )
+
+
+def same_length(columns: Sequence[Column | None], count: int, of: str) -> None:
+    """Check that each column has one value for each of ``count`` things."""
+    for values in columns:
+        if values is not None and len(values) != count:
+            raise ValueError(
+                f"{values.title} has {len(values)} values, but there are {count} {of}. "
+                "Give one value for each."
+            )

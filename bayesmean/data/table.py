@@ -1,0 +1,120 @@
+"""Readings that are parsed and checked, but still in the user's units and order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesmean._types import Bools, Floats, Ints
+from bayesmean.data.column import Column, Factor
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The group and covariates of each of ``count`` rows."""
+
+    count: int
+    group: Factor | None
+    covariates: Sequence[Floats | Factor]
+
+    def __getitem__(self, rows: Ints) -> "Conditions":
+        group = None if self.group is None else self.group[rows]
+        return Conditions(len(rows), group, [values[rows] for values in self.covariates])
+
+    def known(self) -> Bools:
+        """(count,) whether nothing is missing."""
+        known = np.ones(self.count, dtype=bool)
+        for values in (self.group, *self.covariates):
+            if values is not None:
+                known &= values.codes >= 0 if isinstance(values, Factor) else ~np.isnan(values)
+        return known
+
+
+@dataclass(frozen=True)
+class Table:
+    """Long data, one row a reading.
+
+    Attributes:
+        times: (N,) for each axis.
+        y: (N,) values.
+        curve: each row's curve; None if the rows are independent.
+        conditions: each row's group and covariates.
+        weight: (N,) weights as given, or None.
+        usable: (N,) whether a row has all it needs and a weight above zero.
+    """
+
+    times: Sequence[pd.Index]
+    y: Floats
+    curve: Factor | None
+    conditions: Conditions
+    weight: Floats | None
+    usable: Bools
+
+    @staticmethod
+    def of(
+        times: Sequence[pd.Index],
+        y: Column,
+        curve: Column | None,
+        conditions: Conditions,
+        weights: Column | None,
+    ) -> "Table":
+        """Parse columns of equal length, and find the rows that can be used."""
+        values = y.numbers()
+        read = ~np.isnan(values)
+        for axis in times:
+            read &= ~axis.isna()
+        ids = None if curve is None else curve_ids(curve, read)
+        usable = read & conditions.known()
+        weight = None
+        if weights is not None:
+            weight = checked_weights(weights, usable)
+            usable &= weight > 0
+        return Table(times, values, ids, conditions, weight, usable)
+
+    def used(self) -> "Table":
+        """The usable rows alone."""
+        if self.usable.all():
+            return self
+        rows = np.flatnonzero(self.usable)
+        return Table(
+            [axis[rows] for axis in self.times],
+            self.y[rows],
+            None if self.curve is None else self.curve[rows],
+            self.conditions[rows],
+            None if self.weight is None else self.weight[rows],
+            self.usable[rows],
+        )
+
+
+def curve_ids(curve: Column, read: Bools) -> Factor:
+    """Curve ids, of which every row with a reading must have one."""
+    ids = curve.factor(sort=False)
+    if (orphan := read & (ids.codes < 0)).any():
+        curve.refuse(orphan, "Each reading needs a curve id: fill it in, or drop the row.")
+    return ids
+
+
+def checked_weights(weights: Column, read: Bools) -> Floats:
+    """Weights, of which every row with a reading must have one that is not negative."""
+    weight = weights.numbers()
+    if (bad := read & ~(weight >= 0)).any():
+        weights.refuse(bad, "Each reading needs a positive weight, or zero to leave it out.")
+    return weight
+
+
+def by_curve_and_time(curve: Ints, t: Floats) -> Ints | None:
+    """The order that sorts (N,) curves and then (N, d) times; None if they are sorted."""
+    settled = curve[1:] > curve[:-1]
+    tied = curve[1:] == curve[:-1]
+    for axis in t.T:
+        settled |= tied & (axis[1:] > axis[:-1])
+        tied &= axis[1:] == axis[:-1]
+    if (settled | tied).all():
+        return None
+    by_time = np.argsort(t[:, 0]) if t.shape[1] == 1 else np.lexsort(t.T[::-1])
+    # Sorting (curve, rank in time) packed into one integer is several times faster than lexsort.
+    bits = len(curve).bit_length()
+    keys = curve[by_time] << bits | np.arange(len(curve))
+    keys.sort()
+    return by_time[keys & (1 << bits) - 1]
