@@ -1,0 +1,149 @@
+"""How often 95% intervals hold the truth, as Markdown tables on standard output.
+
+pointwise        The share of scored points that the interval covers.
+simultaneous     The share of studies in which the simultaneous band covers every point.
+false positives  For a contrast of equal means, the share in which it does not.
+width / RMSE     The mean half-width over the mean of each point's root mean squared error;
+                 about 2 for an interval that is no wider than it has to be.
+plain            The same figures with calibrate=False.
+MSE / mgcv's     Our squared error over mgcv's, on the studies that both fitted.
+failed           Fits that raised an error. They are left out of the other figures.
+"""
+
+# This file must not be called coverage.py: numba would import it in place of that package.
+
+import argparse
+import subprocess
+import sys
+import traceback
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from contestants import R_SCRIPT, installed
+from scenarios import BANDS, SCENARIOS, SUITES, contrast
+from scipy.stats import norm
+from studies import Study
+from threadpoolctl import threadpool_limits
+
+import bayesmean as bm
+
+VARIANTS = {"": {}, "plain ": {"calibrate": False}}
+
+
+def draw(name: str, seed: int) -> Study:
+    return SCENARIOS[name].draw(np.random.default_rng([seed, zlib.crc32(name.encode())]))
+
+
+def score(name: str, seed: int) -> pd.DataFrame:
+    """Fit one study: a row for each variant of the interval and each scored point."""
+    scenario, study = SCENARIOS[name], draw(name, seed)
+    truth, banded = study.truth.ravel(), scenario.ask in BANDS
+    fit = bm.fit(study.table, **{"t": "t", "y": "y", "curve": "curve", **scenario.arguments})
+
+    def compare(**options: bool) -> pd.DataFrame:
+        answer = scenario.ask(fit, study, **options)
+        estimate, lower, upper = (np.ravel(answer[v]) for v in ("estimate", "lower", "upper"))
+        covered = (lower <= truth) & (truth <= upper)
+        return pd.DataFrame(
+            {"covered": covered, "squared": (estimate - truth) ** 2, "half": (upper - lower) / 2}
+        )
+
+    frames = [
+        compare(**options).assign(
+            variant=variant,
+            whole=all(compare(simultaneous=True, **options)["covered"]) if banded else np.nan,
+        )
+        for variant, options in VARIANTS.items()
+        if banded or not options
+    ]
+    return pd.concat(frames).reset_index(names="point").assign(seed=seed)
+
+
+def attempt(name: str, seed: int) -> pd.DataFrame | None:
+    """`score`, reporting a failure so that it is counted and the long run goes on."""
+    try:
+        return score(name, seed)
+    except Exception:
+        print(f"{name}, seed {seed}:", traceback.format_exc(), file=sys.stderr)
+        return None
+
+
+def score_mgcv(name: str, model: str, seeds: range) -> pd.DataFrame:
+    """mgcv on the same studies, in one R process: a row for each point of each finished fit."""
+    drawn = [draw(name, seed) for seed in seeds]
+    with TemporaryDirectory() as folder:
+        tables = [study.table.assign(seed=seed) for seed, study in zip(seeds, drawn, strict=True)]
+        pd.concat(tables).to_csv(Path(folder, "readings.csv"), index=False)
+        pd.DataFrame({"t": drawn[0].grid}).to_csv(Path(folder, "grid.csv"), index=False)
+        subprocess.run(["Rscript", R_SCRIPT, "bands", model, folder], check=True, stdout=sys.stderr)
+        bands = pd.read_csv(Path(folder, "bands.csv"))
+    error = bands["estimate"] - np.concatenate([study.truth for study in drawn])
+    covered = error.abs() <= norm.ppf(0.975) * bands["sd"]
+    return bands.assign(covered=covered, squared=error**2).dropna()
+
+
+def summarise(name: str, seeds: range, mgcv: bool) -> dict[str, str]:
+    """One scenario's row of the table."""
+    print(name, file=sys.stderr)
+    scenario = SCENARIOS[name]
+    with threadpool_limits(1):
+        finished = [frame for seed in seeds if (frame := attempt(name, seed)) is not None]
+    row = {"scenario": name, "failed": str(len(seeds) - len(finished))}
+    if not finished:
+        return row
+    scores = pd.concat(finished)
+    for variant, rows in scores.groupby("variant"):
+        rmse = np.sqrt(rows.groupby("point")["squared"].mean()).mean()
+        row[f"{variant}pointwise"] = f"{rows['covered'].mean():.1%}"
+        if scenario.ask is contrast:
+            row[f"{variant}false positives"] = f"{1 - rows['whole'].mean():.1%}"
+        elif scenario.ask in BANDS:
+            row[f"{variant}simultaneous"] = f"{rows['whole'].mean():.1%}"
+        row[f"{variant}width / RMSE"] = f"{rows['half'].mean() / rmse:.2f}"
+    if mgcv and scenario.peer:
+        theirs = score_mgcv(name, scenario.peer, seeds)
+        our_mse = scores.groupby("seed")["squared"].mean()
+        their_mse = theirs.groupby("seed")["squared"].mean()
+        both = pd.concat({"ours": our_mse, "mgcv": their_mse}, axis=1, join="inner").mean()
+        row["mgcv pointwise"] = f"{theirs['covered'].mean():.1%}"
+        row["MSE / mgcv's"] = f"{both['ours'] / both['mgcv']:.2f}"
+        row["mgcv failed"] = str(len(seeds) - len(their_mse))
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="\n\n".join(f"{suite}:\n  " + "\n  ".join(SUITES[suite]) for suite in SUITES),
+    )
+    parser.add_argument("names", nargs="*", default=[*SUITES], help="suites or scenarios")
+    parser.add_argument("--reps", type=int, default=200, help="studies per scenario")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="scenarios to run at once")
+    parser.add_argument("--mgcv", action="store_true", help="score mgcv on the same studies")
+    options = parser.parse_args()
+    if unknown := {*options.names} - {*SUITES, *SCENARIOS}:
+        parser.error(f"no suite or scenario is called {min(unknown)}; --help lists them")
+    if options.mgcv and not installed("mgcv-fs"):
+        parser.error("--mgcv needs R with mgcv (Debian: r-cran-mgcv)")
+
+    seeds = range(options.first_seed, options.first_seed + options.reps)
+    run = partial(summarise, seeds=seeds, mgcv=options.mgcv)
+    print(f"{len(seeds)} studies per scenario, from seed {seeds.start}.")
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+        for suite, scenarios in SUITES.items():
+            if names := [name for name in scenarios if {suite, name} & {*options.names}]:
+                table = pd.DataFrame(pool.map(run, names)).fillna("")
+                text = table.to_markdown(index=False, disable_numparse=True)
+                print(f"\n## {suite}\n\n{text}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
