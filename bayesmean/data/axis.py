@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -105,16 +105,16 @@ class Axis:
     def unscale(self, u: ArrayLike) -> pd.Index:
         """The times at these points of the unit scale, in the user's type."""
         at = np.atleast_1d(np.asarray(u, dtype=np.float64))
-        if not self.unit:
-            return pd.Index(
-                np.where(at == 1, self.end, self.start + at * self.span), name=self.name
-            )
-        unit = "ns" if self.like.unit == "ns" else "us"
-        ticks = np.rint(at * (self.span / pd.Timedelta(1, unit))).astype(np.int64)
-        times = (self.start + pd.Index(ticks.view(f"m8[{unit}]"))).where(at != 1, self.end)
+        if self.unit:
+            unit: Literal["ns", "us"] = "ns" if self.like.unit == "ns" else "us"
+            ticks = np.rint(at * (self.span / pd.Timedelta(1, unit))).astype(np.int64)
+            offsets = ticks.view(f"m8[{unit}]")
+        else:
+            offsets = at * self.span
+        times: pd.Index = (self.start + pd.Index(offsets)).where(at != 1, self.end)
         if self._on_local_clock:
             times = _localize(times, self.like.tz)
-        return pd.Index(times, name=self.name)
+        return times.rename(self.name)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values from which `from_dict` rebuilds the axis."""
@@ -163,7 +163,7 @@ def axes_over(
         domain = [None] * len(names)
     if not _is_sequence(domain, len(names)):
         raise ValueError(
-            f"`domain` must have one (start, end) for each of the {len(names)} axes, but is {domain!r}."
+            f"`domain` must be {len(names)} pairs (start, end), one an axis, but is {domain!r}."
         )
     return tuple(
         Axis.over(name, values, ends)
@@ -175,7 +175,7 @@ def _kind(times: pd.Index) -> str:
     return {"M": "dates", "m": "time spans"}.get(times.dtype.kind, "numbers")
 
 
-def _query(values: Any, name: str, argument: str, like: Any) -> pd.Index:
+def _query(values: Any, name: str, argument: str, like: pd.Index) -> pd.Index:
     """Times given as an argument, checked and in the type of ``like``."""
     if isinstance(values, str) or not hasattr(values, "__len__"):
         values = [values]
@@ -183,11 +183,12 @@ def _query(values: Any, name: str, argument: str, like: Any) -> pd.Index:
         values = np.atleast_1d(values)
     given = column(values, argument)
     if not len(given):
-        return pd.Index(like)
+        return like
     times = given.times()
     if times.hasnans:
-        given.refuse(times.isna(), "Give a time in its place.")
-    return _conform(times, name, given.title, like).copy(deep=True)
+        given.refuse(np.asarray(times.isna()), "Give a time in its place.")
+    conformed: pd.Index = _conform(times, name, given.title, like)
+    return conformed.copy(deep=True)
 
 
 def _conform(times: Any, name: str, title: str, like: Any) -> Any:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -133,7 +133,8 @@ class Column:
         if isinstance(self.values, pd.CategoricalIndex):
             codes, labels = np.asarray(self.values.codes), self.values.categories
         else:
-            codes, labels = self.values.factorize(sort=sort)
+            codes, distinct = self.values.factorize(sort=sort)
+            labels = pd.Index(distinct, copy=False)
         factor = Factor(codes.astype(np.int64, copy=False), labels)
         if labels.dtype.kind == "f" and (infinite := labels.isin([np.inf, -np.inf])).any():
             self.refuse(factor.only(infinite).codes >= 0, "Correct it or drop the row.")
@@ -170,7 +171,7 @@ class Column:
             codes, text = self._text()
             values = self._spread(
                 codes,
-                pd.Index(pd.to_numeric(text.astype(object), errors="coerce")),
+                pd.Index(pd.to_numeric(text.to_numpy(), errors="coerce")),
                 "That is not a number: correct it, or leave it empty if it is missing.",
             )
         elif values.dtype.kind not in "iuf":
@@ -202,7 +203,7 @@ class Column:
         dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(zoned[0]))
         if not zoned[0] or dates.hasnans:
             return dates
-        if len({stamp.utcoffset() for stamp in map(pd.Timestamp, text)}) == 1:
+        if len({pd.Timestamp(stamp).utcoffset() for stamp in text}) == 1:
             return dates.tz_convert(pd.Timestamp(text[0]).tz)
         if cyclic:
             raise ValueError(
@@ -219,8 +220,10 @@ def column(values: Any, name: str, title: str | None = None) -> Column:
         shape = getattr(values, "shape", ())
         found = f"an array of shape {shape}" if shape else repr(values)
         raise ValueError(f"{title} must be a one-dimensional array of values, but is {found}.")
-    result = Column(name, title, _index(values))
-    return replace(result, rows=values.index) if isinstance(values, pd.Series) else result
+    if isinstance(values, list | tuple) and values and isinstance(values[0], list | np.ndarray):
+        raise ValueError(f"{title} must be a one-dimensional array of values, but is nested.")
+    rows = values.index if isinstance(values, pd.Series) else None
+    return Column(name, title, _index(values), rows)
 
 
 def is_polars(value: object) -> bool:
@@ -266,7 +269,7 @@ def _index(values: Any) -> pd.Index:
 def _from_polars(series: Any) -> pd.Index:
     dtype = series.dtype
     if dtype.is_integer() and series.null_count():
-        return pd.Index(series.to_list(), dtype="Int64")
+        return _index(pd.array(series.to_list(), dtype="Int64"))
     values = _index(series.to_numpy())
     if zone := getattr(dtype, "time_zone", None):
         return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)

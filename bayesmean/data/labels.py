@@ -49,7 +49,7 @@ def index_from_json(stored: dict[str, Any]) -> pd.Index:
     return index.rename(_label_from_json(stored["name"]))
 
 
-def _contents(index: pd.Index) -> dict[str, Any]:
+def _contents(index: Any) -> dict[str, Any]:
     if isinstance(index, pd.RangeIndex):
         return {"kind": "range", "values": [index.start, index.stop, index.step]}
     if isinstance(index, pd.CategoricalIndex):
@@ -66,7 +66,7 @@ def _contents(index: pd.Index) -> dict[str, Any]:
         ordinals = index.astype(np.int64).tolist()
         return {"kind": "period", "values": ordinals, "frequency": index.freqstr}
     if index.dtype.kind in "mM":
-        ticks = np.asarray(index.values)
+        ticks = index.to_numpy(dtype=index.dtype.base)
         return {
             "kind": "ticks",
             "values": ticks.view(np.int64).tolist(),

@@ -150,7 +150,7 @@ class Schema:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Schema":
         """The schema that `to_dict` described."""
-        rebuilt = {
+        rebuilt: dict[str, Any] = {
             "axes": tuple(map(Axis.from_dict, stored["axes"])),
             "levels": stored["levels"] and index_from_json(stored["levels"]),
             "coding": Coding.from_dict(stored["coding"]),

@@ -36,11 +36,12 @@ class Source:
 
     def __post_init__(self) -> None:
         table = self.table
+        names: list[Any]
         if table is None or isinstance(table, Mapping):
             names = list(table or ())
         elif isinstance(table, pd.DataFrame):
-            names = table.columns.tolist()
-            names += [name for name in table.index.names if name not in (None, *names)]
+            levels = [name for name in table.index.names if name is not None and name not in table]
+            names = [*table.columns.tolist(), *levels]
         elif is_frame(table):
             names = table.columns
         else:

@@ -63,7 +63,7 @@ class Table:
         values = y.numbers()
         read = ~np.isnan(values)
         for axis in times:
-            read &= ~axis.isna()
+            read &= ~np.asarray(axis.isna())
         ids = None if curve is None else curve_ids(curve, read)
         usable = read & conditions.known()
         weight = None
@@ -117,4 +117,4 @@ def by_curve_and_time(curve: Ints, t: Floats) -> Ints | None:
     bits = len(curve).bit_length()
     keys = curve[by_time] << bits | np.arange(len(curve))
     keys.sort()
-    return by_time[keys & (1 << bits) - 1]
+    return np.take(by_time, keys & (1 << bits) - 1)

@@ -102,13 +102,14 @@ def from_data_array(data: xr.DataArray, t: Any, weights: Any) -> Wide:
     dims = [*along, *sorted((dim for dim in data.dims if dim in across), key=lambda d: -strides[d])]
     data = data.transpose(*dims)
     shape = (data.shape[0], int(np.prod(data.shape[1:])))
-    grid = {dim: data.sizes[dim] for dim in dims[1:]}
+    grid = xr.DataArray(np.empty(data.shape[1:]), dims=dims[1:])
     axes = []
     for name in names:
         coordinate = data[name].variable
-        places = xr.Variable(coordinate.dims, np.arange(coordinate.size).reshape(coordinate.shape))
+        places = np.arange(coordinate.size).reshape(coordinate.shape)
+        cells = xr.DataArray(places, dims=coordinate.dims).broadcast_like(grid).transpose(*dims[1:])
         flat = coordinate.to_index() if coordinate.ndim == 1 else coordinate.values.ravel()
-        axes.append(column(flat[places.set_dims(grid).values.ravel()], name))
+        axes.append(column(flat[cells.values.ravel()], name))
     if isinstance(weights, str) and weights in data.coords and data[weights].dims != (dims[0],):
         weights = data[weights]
     if isinstance(weights, xr.DataArray):
