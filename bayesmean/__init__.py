@@ -1,1 +1,29 @@
 """The mean of many noisy curves, with a band you can trust."""
+
+from bayesmean import datasets, effects
+from bayesmean._runtime import show_progress
+from bayesmean.data import smooth
+from bayesmean.fitting import fit
+from bayesmean.inference.newton import ConvergenceError
+from bayesmean.model.kernels import kernel
+from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.fit import Fit
+from bayesmean.study.rates import minimax_rate, phase_boundary
+from bayesmean.study.simulation import simulate, true_mean
+
+__all__ = [
+    "Contrast",
+    "ConvergenceError",
+    "Estimate",
+    "Fit",
+    "datasets",
+    "effects",
+    "fit",
+    "kernel",
+    "minimax_rate",
+    "phase_boundary",
+    "show_progress",
+    "simulate",
+    "smooth",
+    "true_mean",
+]

@@ -1,0 +1,75 @@
+"""Dividing curves into batches of work."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesmean._types import Floats
+from bayesmean.data.curves import Curves, Panel, Part, ranges
+from bayesmean.data.partitions import InMemory
+from bayesmean.data.sample import Sample
+
+Batch: TypeAlias = Sequence[Part]
+
+_WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
+_MOST_BATCHES = 32
+
+
+def batches(sample: Sample) -> InMemory[Batch]:
+    """Batches of equal work. Curves are dealt out in turn, so any batch is a fair sample.
+
+    A lone curve cannot be compared with others, so each of its readings counts as a curve.
+    """
+    parts = sample.parts
+    if sample.n == 1:
+        ones = np.ones(sample.size, dtype=np.int64)
+        parts = (replace(sample.curves(), sizes=ones, ids=np.arange(sample.size)),)
+    found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
+    panels = [part for part in found if isinstance(part, Panel)]
+    if len(panels) == len(found):
+        return InMemory([panels])
+    curves = Curves.join([part for part in found if isinstance(part, Curves)])
+    n, work = len(curves.sizes), curves.sizes @ (curves.sizes.clip(max=64) + 3)
+    count = min(2 * int(np.ceil(work / _WORK / 2 - 0.1)), _MOST_BATCHES, n)
+    if count < 2:
+        return InMemory([[*panels, curves]])
+    dealt = InMemory[int](range(count)).map(lambda k: curves.take(np.arange(k, n, count)))
+    return InMemory([[piece] for piece in dealt.gather()] + ([panels] if panels else []))
+
+
+def find_panels(part: Part) -> list[Part]:
+    """Split off the sets of curves with one design, where sharing saves more than it costs."""
+    if isinstance(part, Panel) or len(part.sizes) == len(part.y):
+        return [part]
+    design, starts = part.design, part.starts
+    columns = [*design.t.T, design.weight, design.group * 1.0, *design.x.T]
+    keys = np.add.reduceat(fingerprint(columns), starts[:-1])
+    _, example, kind, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    saving = (counts - 1) * part.sizes[example] ** 2
+    worthwhile = saving >= max(200, (part.sizes**2).sum() / 500)
+    if not worthwhile.any():
+        return [part]
+    alone = np.flatnonzero(~worthwhile[kind])
+    out: list[Part] = [part.take(alone)] if len(alone) else []
+    for shared in np.flatnonzero(worthwhile):
+        members, first = np.flatnonzero(kind == shared), example[shared]
+        matrix = part.y[ranges(starts[members], part.sizes[members])].reshape(len(members), -1)
+        rows, times = (np.arange(length) for length in matrix.shape)
+        out.append(Panel(design[starts[first] + times], matrix, rows, times, part.ids[members]))
+    return out
+
+
+def fingerprint(columns: Sequence[Floats]) -> NDArray[np.uint64]:
+    """A well-mixed 64-bit hash of each row of these columns."""
+    mixed = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in [*columns, np.ones(1)]:
+        mixed += column.view(np.uint64)
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
+    return mixed

@@ -1,0 +1,72 @@
+"""Pieces of a data set that are worked on apart and whose small results are brought together."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Any, Protocol, TypeVar
+
+from bayesmean._runtime import tick
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MOST_THREADS = 8
+
+
+class Partitions(Protocol[T]):
+    """A lazy collection, held in memory or on a cluster."""
+
+    def __len__(self) -> int: ...
+
+    def map(self, function: Callable[[T], U]) -> "Partitions[U]":
+        """Apply a function to each piece, anew whenever the result is needed."""
+
+    def keep(self) -> "Partitions[T]":
+        """Compute the pieces once and hold them."""
+
+    def first(self) -> "Partitions[T]":
+        """The first piece alone."""
+
+    def gather(self) -> list[T]:
+        """Compute the pieces and bring them here, in order."""
+
+    def total(self) -> T:
+        """Compute the pieces and add them up."""
+
+
+@dataclass(frozen=True)
+class InMemory(Partitions[T]):
+    """Partitions in this process, worked on by threads."""
+
+    pieces: Sequence[Any]
+    steps: tuple[Callable[[Any], Any], ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def map(self, function: Callable[[T], U]) -> "InMemory[U]":
+        return InMemory(self.pieces, (*self.steps, function))
+
+    def keep(self) -> "InMemory[T]":
+        return InMemory(self.gather())
+
+    def first(self) -> "InMemory[T]":
+        return InMemory(self.pieces[:1], self.steps)
+
+    def gather(self) -> list[T]:
+        run = partial(reduce, lambda piece, step: step(piece), self.steps)
+        if len(self.pieces) == 1:
+            return [_ticked(run(self.pieces[0]))]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            return [_ticked(result) for result in pool.map(run, self.pieces)]
+
+    def total(self) -> T:
+        return reduce(add, self.gather())
+
+
+def _ticked(result: T) -> T:
+    tick()
+    return result

@@ -1,0 +1,1 @@
+"""The mathematics: priors, curve effects and hyperpriors, with no algorithm."""

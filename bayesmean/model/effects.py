@@ -1,0 +1,233 @@
+"""Curve effects: how single curves depart from the mean. Add them with ``+``.
+
+Each is a map from its parameters to a covariance, with the derivatives of that map.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from bayesmean._types import Floats, Ints
+from bayesmean.model.hyperpriors import Parameter, log_sd
+from bayesmean.model.kernels import SplinePrior, check_order, exponents, spline_kernel
+
+_MAX_DEGREE = 5
+
+
+class CurveEffect:
+    """A zero-mean Gaussian process, drawn anew for each curve."""
+
+    @property
+    def terms(self) -> tuple["CurveEffect", ...]:
+        """The effects that are summed in this one."""
+        return (self,)
+
+    def __add__(self, other: "CurveEffect") -> "CurveEffect":
+        if not isinstance(other, CurveEffect):
+            return NotImplemented
+        return Sum(self.terms + other.terms)
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(CurveEffect):
+    """Independent effects added together."""
+
+    parts: tuple[CurveEffect, ...]
+
+    def __post_init__(self) -> None:
+        if sum(isinstance(part, Polynomial) for part in self.parts) > 1:
+            raise ValueError(f"{self} holds two polynomials. Keep the one of higher degree.")
+        if len(set(self.parts)) < len(self.parts):
+            raise ValueError(f"{self} holds the same effect twice. Keep one.")
+
+    @property
+    def terms(self) -> tuple[CurveEffect, ...]:
+        return self.parts
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+@dataclass(frozen=True)
+class Polynomial(CurveEffect):
+    """A random polynomial whose coefficients have a full covariance matrix, D = L L'.
+
+    ``Polynomial(0)`` is a random intercept and ``Polynomial(1)`` a random line. On periodic
+    time it is a constant and ``ceil(degree / 2)`` harmonics, so that it joins smoothly.
+
+    Args:
+        degree: from 0 to 5.
+    """
+
+    degree: int = 3
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.degree, Integral) or not 0 <= self.degree <= _MAX_DEGREE:
+            raise ValueError(
+                f"degree must be a whole number from 0 to {_MAX_DEGREE}, not {self.degree!r}."
+            )
+
+    def degrees(self, space: SplinePrior) -> list[int]:
+        """The degree, or the harmonic, of each feature."""
+        if space.periodic:
+            return [(k + 1) // 2 for k in range(1 + 2 * ((self.degree + 1) // 2))]
+        return [sum(powers) for powers in exponents(self.degree, space.dims)]
+
+    def features(self, t: Floats, space: SplinePrior) -> Floats:
+        """(N, q) Legendre or Fourier functions at (N, d) points, orthonormal on the domain."""
+        if space.periodic:
+            harmonics = np.array(self.degrees(space))
+            phases = np.pi / 2 * (np.arange(len(harmonics)) % 2)
+            scale = np.where(harmonics > 0, np.sqrt(2), 1.0)
+            return np.asarray(scale * np.cos(2 * np.pi * t * harmonics - phases))
+        axes = legvander(2 * t - 1, self.degree) * np.sqrt(2 * np.arange(self.degree + 1) + 1)
+        chosen = axes[:, np.arange(space.dims), np.array(exponents(self.degree, space.dims))]
+        return np.ascontiguousarray(chosen.prod(axis=2))
+
+    def parameters(self, space: SplinePrior) -> list[Parameter]:
+        """The entries of L row by row, the diagonal as logarithms. High degrees are shrunk."""
+        out = []
+        for row, degree in enumerate(self.degrees(space)):
+            scale = 1 / max(degree, 1) ** 2
+            out += [
+                Parameter(f"polynomial_{row}{column}", "normal", 0.0, (-400, 400), scale=scale)
+                for column in range(row)
+            ]
+            out.append(log_sd(f"polynomial_{row}{row}", 0.3 if row else 0.6, scale))
+        return out
+
+    def cholesky(self, theta: Floats) -> Floats:
+        """(q, q) L."""
+        rows, columns = _triangle(len(theta))
+        factor = np.zeros((rows[-1] + 1, rows[-1] + 1))
+        factor[rows, columns] = theta
+        np.fill_diagonal(factor, np.exp(factor.diagonal()))
+        return factor
+
+    def covariance(self, theta: Floats) -> tuple[Floats, Floats]:
+        """(q, q) D, and (p, q, q) its derivative in each parameter."""
+        rows, columns = _triangle(len(theta))
+        factor = self.cholesky(theta)
+        half = np.zeros((len(theta), *factor.shape))
+        half[np.arange(len(theta)), rows] = factor.T[columns] * _chain(factor)[:, None]
+        return factor @ factor.T, half + half.transpose(0, 2, 1)
+
+    def bend(self, theta: Floats, gradient: Floats) -> Floats:
+        """(p, p) second derivatives of <gradient, D> in theta, for a fixed symmetric gradient."""
+        rows, columns = _triangle(len(theta))
+        factor = self.cholesky(theta)
+        chain = _chain(factor)
+        paired = gradient[rows[:, None], rows] * (columns[:, None] == columns)
+        logged = (gradient @ factor)[rows, columns] * chain * (rows == columns)
+        return np.asarray(2 * (paired * chain * chain[:, None] + np.diag(logged)))
+
+
+@cache
+def _triangle(entries: int) -> tuple[Ints, Ints]:
+    rows, columns = np.tril_indices(int(np.sqrt(2 * entries)))
+    return rows, columns
+
+
+def _chain(factor: Floats) -> Floats:
+    """The derivative of each entry of L in its own parameter."""
+    rows, columns = _triangle(len(factor) * (len(factor) + 1) // 2)
+    return np.where(rows == columns, factor[rows, columns], 1.0)
+
+
+class Process(CurveEffect, ABC):
+    """An effect given by a kernel. Its first parameter is its log standard deviation."""
+
+    @abstractmethod
+    def parameters(self, space: SplinePrior) -> list[Parameter]:
+        """The parameters, in the order in which ``covariance`` takes them."""
+
+    @abstractmethod
+    def compare(self, s: Floats, t: Floats, space: SplinePrior) -> Floats:
+        """All that the kernel needs to know of pairs of (..., d) points, whatever theta is."""
+
+    @abstractmethod
+    def covariance(self, theta: Floats, compared: Floats) -> list[Floats]:
+        """The covariance of each pair, then its derivative in each parameter after the first."""
+
+
+@dataclass(frozen=True)
+class Matern(Process):
+    """A stationary process with a fitted standard deviation and length scale.
+
+    On periodic time distance is the chord across the cycle.
+
+    Args:
+        nu: the smoothness: 0.5 (rough), 1.5 or 2.5.
+    """
+
+    nu: float = 1.5
+
+    def __post_init__(self) -> None:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
+
+    def parameters(self, space: SplinePrior) -> list[Parameter]:
+        name, centre = f"matern{2 * self.nu:.0f}2", np.log(0.3)
+        length = Parameter(f"{name}_length", "normal", np.log(0.15), (-12, 6), centre, scale=1.5)
+        return [log_sd(f"{name}_sd", 0.45), length]
+
+    def compare(self, s: Floats, t: Floats, space: SplinePrior) -> Floats:
+        lag = s - t
+        if space.periodic:
+            lag = np.sin(np.pi * lag) / np.pi
+        return np.abs(lag[..., 0]) if space.dims == 1 else np.sqrt((lag**2).sum(axis=-1))
+
+    def covariance(self, theta: Floats, compared: Floats) -> list[Floats]:
+        x = compared * (np.sqrt(2 * self.nu) * np.exp(-theta[1]))
+        decay = np.exp(2 * theta[0] - x)
+        first = x * decay
+        if self.nu == 0.5:
+            return [decay, first]
+        second = x * first
+        if self.nu == 1.5:
+            return [decay + first, second]
+        return [decay + first + second / 3, second * (1 + x) / 3]
+
+
+@dataclass(frozen=True)
+class Spline(Process):
+    """A process with the kernel (10), scaled by its average standard deviation.
+
+    It holds no polynomial of degree below ``order``; add ``Polynomial(order - 1)`` for that.
+    Beyond the domain it keeps its value at the edge.
+
+    Args:
+        order: r, from 1 to 4.
+    """
+
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        check_order(self.order)
+
+    def parameters(self, space: SplinePrior) -> list[Parameter]:
+        if space.dims > 1:
+            raise ValueError(
+                "curve_effect: Spline needs one dimension of time. For surfaces use Matern."
+            )
+        return [log_sd(f"spline{self.order}_sd", 0.45)]
+
+    def compare(self, s: Floats, t: Floats, space: SplinePrior) -> Floats:
+        if not space.periodic:
+            s, t = s.clip(0, 1), t.clip(0, 1)
+        # Each of the kernel's two terms averages |B_2r| / (2r)! along the diagonal.
+        average = spline_kernel(np.zeros(1), np.zeros(1), self.order, periodic=True)
+        average *= 1 if space.periodic else 2
+        return spline_kernel(s[..., 0], t[..., 0], self.order, space.periodic) / average
+
+    def covariance(self, theta: Floats, compared: Floats) -> list[Floats]:
+        return [np.exp(2 * theta[0]) * compared]
+
+
+def default_effect(dims: int) -> CurveEffect:
+    """A random cubic (for surfaces, a random plane) plus a Matern-3/2 process."""
+    return Polynomial(3 if dims == 1 else 1) + Matern(1.5)

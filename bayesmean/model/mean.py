@@ -1,0 +1,100 @@
+"""The mean as a sum of terms, and the questions that can be put to it.
+
+At a reading the mean is ``sum_j loading_j * f_j(t)``. There is a term for each group, whose
+loading is 0 or 1, then one for each coded covariate. A term is a spline or a constant.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.curves import Design
+from bayesmean.model.kernels import SplinePrior
+
+
+@dataclass(frozen=True)
+class Query:
+    """L functions, each a combination of the terms, at q points: L * q values, by function.
+
+    Attributes:
+        t: (q, d) points on the unit scale.
+        loadings: (L, J) the weight of each term in each function.
+        deriv: how many times the functions are differentiated.
+    """
+
+    t: Floats
+    loadings: Floats
+    deriv: int = 0
+
+    def __len__(self) -> int:
+        return len(self.t) * len(self.loadings)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The terms of the mean. The groups share one lam; each smooth covariate has its own."""
+
+    prior: SplinePrior
+    groups: int = 1
+    smooth_covariates: tuple[bool, ...] = ()
+
+    @cached_property
+    def lam_of_term(self) -> Ints:
+        """(J,) which lam governs each term; -1 for a constant."""
+        smooth = np.array(self.smooth_covariates, dtype=bool)
+        own = np.where(smooth, np.cumsum(smooth), -1)
+        return np.concatenate([np.zeros(self.groups, dtype=np.int64), own])
+
+    @property
+    def terms(self) -> int:
+        return len(self.lam_of_term)
+
+    @property
+    def splines(self) -> int:
+        """The number of terms that are splines."""
+        return self.groups + self.lams - 1
+
+    @property
+    def lams(self) -> int:
+        return 1 + sum(self.smooth_covariates)
+
+    @property
+    def flat_size(self) -> int:
+        """The number of coefficients with a flat prior."""
+        return self.splines * self.prior.flat_size + self.terms - self.splines
+
+    def term_of_coefficient(self, basis_size: int) -> Ints:
+        """The term to which each coefficient belongs, when a spline has so many."""
+        return np.repeat(np.arange(self.terms), np.where(self.lam_of_term >= 0, basis_size, 1))
+
+    def loadings(self, design: Design) -> Floats:
+        """(N, J) the loading of each term at each reading."""
+        return np.hstack([np.eye(self.groups)[design.group], design.x])
+
+    def expand(self, loadings: Floats, values: Floats, constant: Floats | float = 1.0) -> Floats:
+        """Rows of the mean's coefficients, term after term, from rows of one spline's.
+
+        Args:
+            loadings: (N, J), or (1, J) for the same loadings in every row.
+            values: (N, K) values of one spline's basis functions.
+            constant: (N, 1) or scalar, the same for the function that is one everywhere.
+        """
+        ones = np.broadcast_to(constant, (len(values), 1))
+        return np.hstack(
+            [
+                loadings[:, term, None] * (values if lam >= 0 else ones)
+                for term, lam in enumerate(self.lam_of_term)
+            ]
+        )
+
+    def rows(self, query: Query, values: Floats) -> Floats:
+        """(L * q, coefficients) rows for a query, given (q, K) basis values at its points."""
+        constant = float(query.deriv == 0)
+        return np.vstack([self.expand(row[None], values, constant) for row in query.loadings])
+
+    def prior_scale(self, left: Floats, right: Floats, tau2: Floats) -> Floats:
+        """The multiple of the kernel that is the prior covariance between two sets of loadings."""
+        per_term = np.where(self.lam_of_term >= 0, tau2[self.lam_of_term], 0.0)
+        return np.asarray((left * per_term) @ right.T)
