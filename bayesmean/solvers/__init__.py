@@ -1,0 +1,1 @@
+"""Posteriors and likelihoods at given hyperparameters: dense, state space and knot space."""

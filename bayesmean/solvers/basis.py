@@ -1,0 +1,105 @@
+"""A finite basis for the spline prior: the part of the process that its knots determine."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh, qr, solve_triangular
+
+from bayesmean._types import Floats
+from bayesmean.model.kernels import SplinePrior
+from bayesmean.solvers.rows import DenseRows, SparseRows
+
+
+class Basis(ABC):
+    """K functions whose coefficients are independent under the prior.
+
+    The unpenalised polynomials come first. The functions are combinations of *local* ones, which
+    are cheap to evaluate and which also serve to interpolate a curve effect from its *sites*.
+
+    Attributes:
+        knots: (K, d) points.
+        precision: (K,) prior precision of each coefficient at tau = 1; zero where it is flat.
+        transform: (local functions, K) the combinations.
+        sites: points at which values determine a combination of local functions.
+    """
+
+    prior: SplinePrior
+    knots: Floats
+    precision: Floats
+    transform: Floats
+    sites: Floats
+
+    def __len__(self) -> int:
+        return len(self.precision)
+
+    @abstractmethod
+    def local(self, t: Floats) -> DenseRows | SparseRows:
+        """The local functions at (N, d) points within the knots' range."""
+
+    @abstractmethod
+    def values(self, t: Floats, deriv: int = 0) -> Floats:
+        """(q, K) values of the functions at any points."""
+
+    @cached_property
+    def cardinal(self) -> Floats:
+        """(local functions, sites) the map from values at the sites to the interpolant."""
+        at_sites = self.local(self.sites).times(np.eye(len(self.transform)))
+        return np.linalg.pinv(at_sites, rtol=1e-13)
+
+    @cached_property
+    def _anchor(self) -> tuple[Floats, Floats, Floats]:
+        """The map A from knot values to their polynomial fit, A K_r A', and A of the functions."""
+        fit = np.linalg.pinv(self.prior.polynomials(self.knots))
+        kernel = self.prior.covariance(self.knots, self.knots)
+        return fit, fit @ kernel @ fit.T, fit @ self.values(self.knots)
+
+    def remainder(self, t: Floats, deriv: int, values: Floats, joint: bool) -> Floats:
+        """The prior variance (joint: covariance) at tau = 1 that the functions leave out.
+
+        It is zero at the knots, swells between them and grows beyond them. Both the process and
+        its part in the basis are taken less their polynomial fit to the knots, which is flat.
+        """
+        fit, of_kernel, of_values = self._anchor
+        flat, penalised = self.prior.polynomials(t, deriv), self.precision > 0
+        cross = self.prior.covariance(t, self.knots, (deriv, 0)) @ fit.T
+        left = cross - flat @ of_kernel
+        covered = (values - flat @ of_values)[:, penalised] / np.sqrt(self.precision[penalised])
+        own = self.prior.variance(t, deriv)
+        variance = own - (flat * (cross + left)).sum(axis=1) - (covered**2).sum(axis=1)
+        real = variance > 1e-14 * (np.abs(own) + np.abs(of_kernel).max())  # not just rounding
+        if not joint:
+            return np.where(real, variance, 0.0)
+        whole = self.prior.covariance(t, t, (deriv, deriv)) - flat @ cross.T - left @ flat.T
+        return np.asarray((whole - covered @ covered.T) * np.outer(real, real))
+
+
+class ThinPlateBasis(Basis):
+    """Thin-plate splines: the eigenfunctions of the kernel on the knots."""
+
+    def __init__(self, prior: SplinePrior, knots: Floats) -> None:
+        self.prior, self.knots, self.sites = prior, knots, knots
+        orthogonal, triangle = qr(prior.polynomials(knots))
+        span, rest = np.hsplit(orthogonal, [prior.flat_size])
+        kernel = prior.covariance(knots, knots) @ rest
+        variances, vectors = eigh(rest.T @ kernel, driver="evd")
+        kept = variances > 1e-15 * variances.max(initial=0.0)
+        vectors = vectors[:, kept] / variances[kept]
+        self._radial = rest @ vectors
+        self._flat = -solve_triangular(triangle[: prior.flat_size], span.T @ kernel @ vectors)
+        self.precision = np.concatenate([np.zeros(prior.flat_size), 1 / variances[kept]])
+        self.transform = np.eye(len(self.precision))
+
+    def local(self, t: Floats) -> DenseRows:
+        return DenseRows(self.values(t))
+
+    def values(self, t: Floats, deriv: int = 0) -> Floats:
+        flat = self.prior.polynomials(t)
+        radial = self.prior.covariance(t, self.knots) @ self._radial
+        return np.hstack([flat, radial + flat @ self._flat])
+
+    @cached_property
+    def cardinal(self) -> Floats:
+        # The functions are orthonormal on the knots, and orthogonal to the polynomials.
+        flat, radial = np.hsplit(self.values(self.knots), [self.prior.flat_size])
+        return np.vstack([np.linalg.pinv(flat), radial.T])

@@ -1,0 +1,228 @@
+"""The hierarchical model on a basis of K functions, in one pass over the curves.
+
+With S the prior precision of the coefficients,
+
+    P = (A + S)^-1        beta = P b
+    deviance = r' V^-1 r + beta' S beta + log|V| - log|P| - log|S| + constant
+
+Every term is a sum over curves, so threads and a cluster run the same code.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+from scipy.linalg import LinAlgError, lapack
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.partitions import Partitions
+from bayesmean.model.mean import Mean, Query
+from bayesmean.model.model import Model, Variances
+from bayesmean.solvers.basis import Basis
+from bayesmean.solvers.blocks import Factored, Normal, Slopes
+from bayesmean.solvers.stacks import Stack
+
+T = TypeVar("T")
+
+_MOST_HELD = 500_000  # readings; beyond this, covariances are inverted anew for each pass
+
+
+@dataclass(frozen=True)
+class KnotPosterior:
+    """Coefficients ~ N(beta, covariance), plus the prior's remainder between the knots."""
+
+    mean: Mean
+    basis: Basis
+    beta: Floats
+    covariance: Floats
+    tau2: Floats
+
+    def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
+        values = self.basis.values(query.t, query.deriv)
+        rows = self.mean.rows(query, values)
+        scale = self.mean.prior_scale(query.loadings, query.loadings, self.tau2)
+        remainder = self.basis.remainder(query.t, query.deriv, values, joint)
+        between = np.kron(scale if joint else scale.diagonal(), remainder)
+        return rows @ self.beta, quadratic_form(rows, self.covariance, joint) + between
+
+
+def quadratic_form(rows: Floats, middle: Floats, joint: bool) -> Floats:
+    """rows @ middle @ rows', or only its diagonal."""
+    half = rows @ middle
+    return half @ rows.T if joint else np.asarray(np.einsum("ik,ik->i", half, rows))
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The marginal likelihood of a model on a basis, with the mean and the effects integrated out.
+
+    Attributes:
+        size: the number of readings in ``stacks``.
+    """
+
+    model: Model
+    basis: Basis
+    stacks: Partitions[list[Stack]]
+    size: int
+
+    @cached_property
+    def _prior(self) -> tuple[Floats, Ints]:
+        mean = self.model.mean
+        precision = mean.expand(np.ones((1, mean.terms)), self.basis.precision[None], 0.0)[0]
+        lam = mean.lam_of_term[mean.term_of_coefficient(len(self.basis))]
+        return precision, np.where(precision > 0, lam, -1)
+
+    @property
+    def lam_of_coefficient(self) -> Ints:
+        """(K,) which lam penalises each coefficient; -1 where none does."""
+        return self._prior[1]
+
+    def penalty(self, variances: Variances) -> Floats:
+        """(K,) the diagonal of S."""
+        return np.asarray(self._prior[0] / variances.tau2[self.lam_of_coefficient])
+
+    def factor(self, variances: Variances) -> Partitions[list[Factored]]:
+        """The stacks with their covariances inverted."""
+        factored = self.stacks.map(partial(_factor, variances))
+        return factored.keep() if self.size <= _MOST_HELD else factored
+
+    def at(self, theta: Floats) -> "Conditional":
+        """Condition on hyperparameters. Raises LinAlgError where the arithmetic breaks down."""
+        variances = self.model.variances(theta)
+        factored = self.factor(variances)
+        return Conditional(self, theta, variances, factored, over_curves(factored, Factored.normal))
+
+
+def over_curves(factored: Partitions[list[Factored]], term: Callable[[Factored], T]) -> T:
+    """Add up a term over all stacks, wherever they are."""
+    return factored.map(partial(_add_up, term)).total()
+
+
+def _factor(variances: Variances, stacks: list[Stack]) -> list[Factored]:
+    return [Factored(stack, variances) for stack in stacks]
+
+
+def _add_up(term: Callable[[Factored], T], factored: list[Factored]) -> T:
+    return reduce(add, map(term, factored))
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """The deviance at theta with its derivatives. The last three are empty unless asked for.
+
+    Attributes:
+        information: the average information, the part of the curvature that is never negative.
+        bend: the part that comes from the variances not being linear in theta.
+        sensitivity: (K, parameters of V) the derivative of beta, at fixed tau.
+    """
+
+    deviance: float
+    gradient: Floats
+    information: Floats
+    bend: Floats
+    sensitivity: Floats
+
+
+class Conditional:
+    """The likelihood and the posterior of the coefficients at one theta.
+
+    Attributes:
+        penalty: (K,) the diagonal of S.
+        whitener: upper triangular, with P = whitener @ whitener'.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        theta: Floats,
+        variances: Variances,
+        factored: Partitions[list[Factored]],
+        normal: Normal,
+    ) -> None:
+        self.likelihood, self.theta, self.variances = likelihood, theta, variances
+        self.factored, self.normal = factored, normal
+        self.penalty = likelihood.penalty(variances)
+        upper, failed = lapack.dpotrf(normal.gram + np.diag(self.penalty))
+        if failed:
+            raise LinAlgError("The data do not determine the mean's coefficients.")
+        self.whitener: Floats = lapack.dtrtri(upper)[0]
+        self.covariance = self.whitener @ self.whitener.T
+        self.beta = self.whitener @ (normal.moment @ self.whitener)
+        self.freedom = likelihood.size - likelihood.model.mean.flat_size
+        logdets = 2 * np.log(upper.diagonal()).sum() - np.log(self.penalty[self.penalty > 0]).sum()
+        self._logdets = float(normal.logdet + logdets + self.freedom * np.log(2 * np.pi))
+        self.roughness = float(self.penalty @ self.beta**2)
+
+    def with_lam(self, log_lam: Floats) -> "Conditional":
+        """The same V under other lams, which takes no pass over the curves."""
+        theta = np.concatenate([log_lam, self.theta[len(log_lam) :]])
+        variances = replace(self.variances, tau2=self.likelihood.model.variances(theta).tau2)
+        return Conditional(self.likelihood, theta, variances, self.factored, self.normal)
+
+    @property
+    def posterior(self) -> KnotPosterior:
+        mean, basis = self.likelihood.model.mean, self.likelihood.basis
+        return KnotPosterior(mean, basis, self.beta, self.covariance, self.variances.tau2)
+
+    @property
+    def edf(self) -> float:
+        return float(len(self.beta) - self.penalty @ self.covariance.diagonal())
+
+    @cached_property
+    def quadratic(self) -> float:
+        """r' V^-1 r + beta' S beta."""
+        return over_curves(self.factored, partial(_quadratic, self.beta)) + self.roughness
+
+    @property
+    def deviance(self) -> float:
+        """-2 log marginal likelihood."""
+        return self.quadratic + self._logdets
+
+    def derivatives(self, curvature: bool = False) -> Derivatives:
+        """The deviance and its derivatives in theta, in one more pass over the curves."""
+        ask = partial(
+            Factored.slopes, beta=self.beta, covariance=self.covariance, curvature=curvature
+        )
+        slopes = over_curves(self.factored, ask)
+        self.quadratic = slopes.quadratic + self.roughness
+        # First in (log tau, parameters of V), where log tau = log sigma - log(lam) / 2 + constant.
+        lams = self.likelihood.model.mean.lams
+        owned = self.likelihood.lam_of_coefficient[:, None] == np.arange(lams)
+        of_tau = 2 * (1 - self.penalty * (self.covariance.diagonal() + self.beta**2)) @ owned
+        gradient = np.concatenate([of_tau, slopes.gradient])
+        chain = np.eye(len(gradient))
+        chain[:lams, :lams] *= -0.5
+        chain[:lams, lams] = 1.0
+        if not curvature:
+            return Derivatives(self.deviance, gradient @ chain, *[np.zeros(0)] * 3)
+
+        moves = 2 * self.beta[:, None] * owned
+        pulls = np.hstack([-self.penalty[:, None] * moves, slopes.pull])
+        sensitivity = -self.covariance @ pulls
+        information = pulls.T @ sensitivity
+        information[:lams, :lams] -= moves.T @ pulls[:, :lams]
+        information[lams:, lams:] += slopes.information
+        information, bend = (
+            chain.T @ matrix @ chain for matrix in (information, self._bend(gradient, slopes))
+        )
+        return Derivatives(
+            self.deviance, gradient @ chain, information, bend, sensitivity[:, lams:]
+        )
+
+    def _bend(self, gradient: Floats, slopes: Slopes) -> Floats:
+        model = self.likelihood.model
+        _, sigma, polynomial, *processes = model.slices
+        bend = np.zeros((len(gradient), len(gradient)))
+        sds = [*range(sigma.stop), *(where.start for where in processes)]
+        bend[sds, sds] = 2 * gradient[sds]
+        if model.polynomial:
+            of_matrix = slopes.of_polynomial * model.spread**2
+            bend[polynomial, polynomial] = model.polynomial.bend(self.theta[polynomial], of_matrix)
+        return bend
+
+
+def _quadratic(beta: Floats, factored: Factored) -> float:
+    return factored.quadratic(beta)[0]

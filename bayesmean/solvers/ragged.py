@@ -1,0 +1,195 @@
+"""Many small matrices of different shapes, multiplied and inverted block by block.
+
+Each curve has its own block, so a formula for one curve reads the same for all of them at once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from scipy.linalg import LinAlgError, lapack
+
+from bayesmean._types import Floats, Ints
+
+_BLAS_FROM = 320  # multiplications in a block's product
+_LAPACK_FROM = 72  # rows in a block that is inverted
+
+
+@dataclass(slots=True)
+class Ragged:
+    """Blocks stored one after another, each row by row.
+
+    Attributes:
+        data: the entries, of any C-contiguous shape.
+        rows, columns: (b,) the shape of each block, as it is used.
+        transposed: whether each block is stored as its transpose.
+    """
+
+    data: Floats
+    rows: Ints
+    columns: Ints
+    transposed: bool = False
+
+    @staticmethod
+    def split(matrix: Floats, rows: Ints) -> "Ragged":
+        """Cut a vector or a matrix into blocks of so many rows."""
+        width = 1 if matrix.ndim == 1 else matrix.shape[1]
+        return Ragged(matrix.ravel(), rows, np.full(len(rows), width))
+
+    @property
+    def T(self) -> "Ragged":
+        return Ragged(self.data, self.columns, self.rows, not self.transposed)
+
+    def holding(self, data: Floats) -> "Ragged":
+        """Blocks of the same shapes with other entries."""
+        return Ragged(data, self.rows, self.columns, self.transposed)
+
+    def __matmul__(self, other: "Ragged") -> "Ragged":
+        left, right = self.data.ravel(), other.data.ravel()
+        shapes = self.rows, self.columns, other.columns
+        product = _multiply(left, right, *shapes, self.transposed, other.transposed)
+        return Ragged(product, self.rows, other.columns)
+
+    def stacked(self) -> Floats:
+        """Blocks of equal width as one matrix."""
+        return self.data.reshape(-1 if self.columns[0] else self.rows.sum(), self.columns[0])
+
+    def whitener(self) -> tuple["Ragged", Floats]:
+        """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
+        out, logdets = _whiten(self.data, self.rows, _LAPACK_FROM)
+        large = np.flatnonzero(self.rows >= _LAPACK_FROM)
+        ends = np.cumsum(self.rows**2) if len(large) else large
+        for block in large:
+            m = self.rows[block]
+            span = slice(ends[block] - m * m, ends[block])
+            upper, failed = lapack.dpotrf(self.data[span].reshape(m, m).T)
+            logdets[block] = np.nan if failed else 2 * np.log(upper.diagonal()).sum()
+            out[span] = lapack.dtrtri(upper, overwrite_c=True)[0].T.ravel()
+        if not np.isfinite(logdets.sum()):
+            raise LinAlgError("A curve's covariance matrix is not positive definite.")
+        return self.holding(out), logdets
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _multiply(
+    a: Floats, b: Floats, rows: Ints, inner: Ints, columns: Ints, flip_a: bool, flip_b: bool
+) -> Floats:
+    size = 0
+    for block in range(len(rows)):
+        size += rows[block] * columns[block]
+    out = np.empty(size)
+    u = np.uint64  # unsigned indices spare numba its check for negative ones
+    at_a, at_b, at = u(0), u(0), u(0)
+    for block in range(len(rows)):
+        m, k, n = u(rows[block]), u(inner[block]), u(columns[block])
+        if m * k * n >= _BLAS_FROM and k > 1 and not (flip_a and flip_b):
+            left, right = a[at_a : at_a + m * k], b[at_b : at_b + k * n]
+            p, q, s = rows[block], inner[block], columns[block]
+            product = out[at : at + m * n].reshape(p, s)
+            if flip_a:
+                np.dot(left.reshape(q, p).T, right.reshape(q, s), product)
+            elif flip_b:
+                np.dot(left.reshape(p, q), right.reshape(s, q).T, product)
+            else:
+                np.dot(left.reshape(p, q), right.reshape(q, s), product)
+        elif k == 1:
+            for i in range(m):
+                for j in range(n):
+                    out[at + i * n + j] = a[at_a + i] * b[at_b + j]
+        else:
+            a_row, a_step = (u(1), m) if flip_a else (k, u(1))
+            b_column, b_step = (k, u(1)) if flip_b else (u(1), n)
+            for i in range(m):
+                for j in range(n):
+                    total = 0.0
+                    for x in range(k):
+                        total += (
+                            a[at_a + i * a_row + x * a_step] * b[at_b + j * b_column + x * b_step]
+                        )
+                    out[at + i * n + j] = total
+        at_a, at_b, at = at_a + m * k, at_b + k * n, at + m * n
+    return out
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats]:
+    """Invert the Cholesky factors of the blocks with fewer than ``limit`` rows, row by row."""
+    out, logdets, row = np.zeros(len(data)), np.zeros(len(sizes)), np.empty(limit)
+    u = np.uint64
+    at = u(0)
+    for block in range(len(sizes)):
+        m = u(sizes[block])
+        if m < limit:
+            product = 1.0
+            for i in range(m):
+                here = at + i * m
+                pivot = data[here + i]
+                for j in range(i):  # row i of the factor
+                    total = 0.0
+                    for x in range(j + u(1)):
+                        total += out[at + j * m + x] * data[here + x]
+                    row[j] = total
+                    pivot -= total * total
+                scale = 1.0 / np.sqrt(pivot)
+                for j in range(i):  # row i of its inverse
+                    weight = row[j] * scale
+                    for x in range(j + u(1)):
+                        out[here + x] -= weight * out[at + j * m + x]
+                out[here + i] = scale
+                product *= scale
+                if not 1e-100 < product < 1e100:
+                    logdets[block], product = logdets[block] - 2 * np.log(product), 1.0
+            logdets[block] -= 2 * np.log(product)
+        at += m * m
+    return out, logdets
+
+
+@njit(cache=True, nogil=True)
+def pairs(sizes: Ints) -> tuple[Ints, Ints]:
+    """The row and column, counted through all blocks, of each entry of their lower triangles."""
+    count = 0
+    for m in sizes:
+        count += m * (m + 1) // 2
+    left, right = np.empty(count, np.int64), np.empty(count, np.int64)
+    first, at = 0, 0
+    for m in sizes:
+        for i in range(m):
+            for j in range(i + 1):
+                left[at], right[at] = first + i, first + j
+                at += 1
+        first += m
+    return left, right
+
+
+@njit(cache=True, nogil=True)
+def symmetric(lower: Floats, sizes: Ints) -> Floats:
+    """The entries of symmetric blocks, from those of their lower triangles."""
+    count = 0
+    for m in sizes:
+        count += m * m
+    out = np.empty(count)
+    u = np.uint64
+    first, at = u(0), u(0)
+    for block in range(len(sizes)):
+        m = u(sizes[block])
+        for i in range(m):
+            for j in range(i + u(1)):
+                out[first + i * m + j] = out[first + j * m + i] = lower[at + j]
+            at += i + u(1)
+        first += m * m
+    return out
+
+
+@njit(cache=True, nogil=True)
+def diagonal(sizes: Ints) -> Ints:
+    """Where the diagonals of square blocks lie among their entries."""
+    count = 0
+    for m in sizes:
+        count += m
+    out = np.empty(count, np.int64)
+    first, at = 0, 0
+    for m in sizes:
+        for i in range(m):
+            out[at + i] = first + i * (m + 1)
+        first, at = first + m * m, at + m
+    return out

@@ -1,0 +1,145 @@
+"""The paper's estimator, with a knot at every time, in O(N) steps."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import comb, factorial
+
+import numpy as np
+
+from bayesmean._runtime import tick
+from bayesmean._types import Floats, Ints
+from bayesmean.model.mean import Query
+from bayesmean.solvers.kalman import filter_forward, smooth_backward
+
+#: Times closer than this share of the domain are the same time.
+TIE = 1e-10
+
+
+@dataclass(frozen=True)
+class Series:
+    """Independent readings, pooled to one weighted average at each of the sorted times.
+
+    Attributes:
+        scatter: the weighted sum of squares of the readings about those averages.
+    """
+
+    t: Floats
+    y: Floats
+    weight: Floats
+    scatter: float
+
+    @staticmethod
+    def pool(t: Floats, y: Floats, weight: Floats, scatter: float = 0.0) -> "Series":
+        """Sort the readings and merge those that tie."""
+        order = np.argsort(t)
+        series = Series(t[order], y[order], weight[order], scatter)
+        apart = np.diff(series.t) > TIE
+        return series if apart.all() else series.merge(np.flatnonzero(np.r_[True, apart]))
+
+    def merge(self, starts: Ints) -> "Series":
+        """Merge the runs of readings that begin at these positions."""
+        weight = np.add.reduceat(self.weight, starts)
+        t, y = (np.add.reduceat(self.weight * x, starts) / weight for x in (self.t, self.y))
+        gaps = self.y - np.repeat(y, np.diff(starts, append=len(self.y)))
+        return Series(t, y, weight, self.scatter + float((self.weight * gaps) @ gaps))
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """One pass at sigma = 1. The deviance is ``quadratic / sigma^2 + logdet`` and a term in sigma.
+
+    Attributes:
+        squares: the residuals' share of ``quadratic``; the rest is the penalty.
+    """
+
+    quadratic: float
+    logdet: float
+    squares: float
+    edf: float
+
+
+@cache
+def _step_root(order: int) -> Floats:
+    """A square root of the covariance of x(-1) given x(0)."""
+    powers = np.arange(order)[::-1]
+    scale = np.array([(-1) ** p / factorial(p) for p in powers])
+    return np.linalg.cholesky(np.outer(scale, scale) / (powers[:, None] + powers + 1))
+
+
+def _run(series: Series, order: int, ratio: float, wanted: Ints) -> tuple[Smoothed, Floats]:
+    shape, y, weight = (0,) * order, series.y, series.weight
+    quadratic, logdet, links = filter_forward(shape, series.t, y, weight, ratio, _step_root(order))
+    squares, edf, states = smooth_backward(shape, links, y, weight, wanted)
+    tick()
+    return Smoothed(quadratic + series.scatter, logdet, squares + series.scatter, edf), states
+
+
+def smooth(series: Series, order: int, ratio: float) -> Smoothed:
+    """The parts of the likelihood, and of its gradient, at tau^2 / sigma^2 = ratio."""
+    return _run(series, order, ratio, np.zeros(0, dtype=np.int64))[0]
+
+
+@dataclass(frozen=True)
+class StateSpacePosterior:
+    """The posterior of one spline through independent readings."""
+
+    series: Series
+    order: int
+    sigma2: float
+    tau2: float
+
+    def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
+        t, r = query.t[:, 0], self.order
+        inside = t.clip(self.series.t[0], self.series.t[-1])
+        times, where = np.unique(inside, return_inverse=True)
+        states = self._states(times)
+        gains, covariances = states[:, :, :r], self.sigma2 * states[:, :, r : 2 * r]
+
+        # Beyond the data: Taylor's series from the edge, plus the process's own wandering.
+        beyond, power = t - inside, r - 1 - query.deriv
+        taylor = np.zeros((len(t), r))
+        for k in range(power + 1):
+            taylor[:, query.deriv + k] = beyond**k / factorial(k)
+        estimate = (taylor * states[where, :, 2 * r]).sum(axis=1)
+        loadings = query.loadings[:, 0]
+        if joint:
+            spread = _chain_covariance(gains, covariances, taylor, where)
+            spread += self.tau2 * _wandering(beyond[:, None], beyond, power)
+            return np.kron(loadings, estimate), np.kron(np.outer(loadings, loadings), spread)
+        spread = np.einsum("qa,qab,qb->q", taylor, covariances[where], taylor)
+        spread += self.tau2 * _wandering(beyond, beyond, power)
+        return np.kron(loadings, estimate), np.kron(loadings**2, spread)
+
+    def _states(self, times: Floats) -> Floats:
+        """The smoothed states at sorted times, which join the series as readings of no weight."""
+        series = self.series
+        at = np.searchsorted(series.t, times)
+        joined = Series(
+            np.insert(series.t, at, times),
+            np.insert(series.y, at, 0.0),
+            np.insert(series.weight, at, 0.0),
+            series.scatter,
+        )
+        return _run(joined, self.order, self.tau2 / self.sigma2, at + np.arange(len(at)))[1]
+
+
+def _chain_covariance(gains: Floats, covariances: Floats, taylor: Floats, where: Ints) -> Floats:
+    """The covariance of ``taylor[i] @ state[where[i]]`` along a backward Markov chain."""
+    out = np.zeros((len(where), len(where)))
+    carried = np.zeros_like(taylor)  # each later value's covariance with the current state
+    for k in range(len(gains) - 1, -1, -1):
+        here = np.flatnonzero(where == k)
+        carried = carried @ gains[k].T
+        carried[here] = taylor[here] @ covariances[k]
+        out[here] = taylor[here] @ carried.T
+    return np.where(where[:, None] <= where, out, out.T)
+
+
+def _wandering(s: Floats, t: Floats, power: int) -> Floats:
+    """The covariance of a two-sided Wiener process from zero, integrated ``power`` times."""
+    near, apart = np.minimum(np.abs(s), np.abs(t)) * (s * t > 0), np.abs(s - t)
+    total = sum(
+        comb(power, k) * apart ** (power - k) * near ** (power + k + 1) / (power + k + 1)
+        for k in range(power + 1)
+    )
+    return np.asarray(total / factorial(power) ** 2)
