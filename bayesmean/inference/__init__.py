@@ -1,0 +1,1 @@
+"""Choosing the hyperparameters and the knots, and calibrating the bands."""

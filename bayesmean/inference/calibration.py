@@ -1,0 +1,157 @@
+"""What the default band adds to the plain posterior.
+
+The plain covariance is the data's share, P A P, plus the prior's. The default band
+
+1. averages over lam, and adds the effect of the other hyperparameters' uncertainty;
+2. replaces the data's share by the mean of two others: the one seen in the curves' own residuals
+   (the leverage-corrected cluster sandwich, CR2), and the model's, resized to agree with it on
+   average over the domain;
+3. has Student-t tails, with degrees of freedom from the numbers of curves.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bayesmean._types import Bools, Floats, Ints
+from bayesmean.inference.spectrum import SHIFTS, Spectrum
+from bayesmean.model.mean import Mean, Query
+from bayesmean.solvers.basis import Basis
+from bayesmean.solvers.blocks import Factored
+from bayesmean.solvers.knot_space import Conditional, over_curves, quadratic_form
+
+_FEWEST_CURVES = 3  # in a group, for its residuals to say anything of its spread
+_MOST_TERMS = 30  # of the series for (I - H)^(-1/2), which also caps it at a leverage of one
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A correction to any solver's covariance, held on a basis.
+
+    Attributes:
+        modelled, observed: (K, K) the data's share of the covariance, by the model and by CR2.
+        added: (K, K) the change from not knowing the hyperparameters.
+        added_tau2: (lams,) the same for the variance between the knots.
+        group_curves: (groups,) curves in each group.
+        n: curves in all.
+    """
+
+    mean: Mean
+    basis: Basis
+    modelled: Floats
+    observed: Floats
+    added: Floats
+    added_tau2: Floats
+    group_curves: Ints
+    n: int
+
+    def correction(self, query: Query, joint: bool) -> tuple[Floats, Floats]:
+        """What to add to the variances or covariance, and each function's degrees of freedom."""
+        values = self.basis.values(query.t, query.deriv)
+        rows, count = self.mean.rows(query, values), len(query.t)
+        modelled, observed = self._averages(query.deriv)
+        small = np.flatnonzero(self.group_curves < _FEWEST_CURVES)
+        trusted = ~query.loadings[:, small].any(axis=1)
+        by_model, by_data = (quadratic_form(query.loadings, m, False) for m in (modelled, observed))
+        ratio = np.divide(by_data, by_model, out=np.ones(len(by_data)), where=by_model > 0)
+        of_model = np.repeat(np.sqrt(np.where(trusted, ratio / 2, 1.0)), count)[:, None]
+        of_data = np.repeat(np.sqrt(trusted / 2), count)[:, None]
+
+        change = quadratic_form(rows, self.added - self.modelled, joint)
+        change += quadratic_form(rows * of_model, self.modelled, joint)
+        change += quadratic_form(rows * of_data, self.observed, joint)
+        if self.added_tau2.any():
+            scale = self.mean.prior_scale(query.loadings, query.loadings, self.added_tau2)
+            remainder = self.basis.remainder(query.t, query.deriv, values, joint)
+            change += np.kron(scale if joint else scale.diagonal(), remainder)
+        return change, self._freedom(query.loadings, observed.diagonal(), trusted)
+
+    def _averages(self, deriv: int) -> tuple[Floats, Floats]:
+        """(J, J) both versions of the data's share between terms, averaged over the knots."""
+        knots, terms = self.basis.knots, self.mean.terms
+        values = self.basis.values(knots[:: 1 + len(knots) // 200], deriv)
+        rows = self.mean.rows(Query(knots, np.eye(terms), deriv), values)
+        by_term = rows.reshape(terms, -1)
+        modelled, observed = (
+            (rows @ share).reshape(terms, -1) @ by_term.T
+            for share in (self.modelled, self.observed)
+        )
+        return modelled, observed
+
+    def _freedom(self, loadings: Floats, variances: Floats, trusted: Bools) -> Floats:
+        """Satterthwaite's degrees of freedom over the groups that each function draws on."""
+        groups, covariates = self.mean.groups, self.mean.terms - self.mean.groups
+        shares = loadings[:, :groups] ** 2 * variances[:groups]
+        spread = shares**2 @ (1 / (self.group_curves - 1).clip(1))
+        most = max(self.n - 1 - covariates, 1)
+        own = np.divide(
+            shares.sum(axis=1) ** 2, spread, out=np.full(len(shares), 1.0 * most), where=spread > 0
+        )
+        return np.where(trusted, own, max(self.n - groups, 1)).clip(1, most)
+
+
+def calibrate(
+    conditional: Conditional,
+    group_curves: Ints,
+    n: int,
+    average_lam: bool,
+    shifts: Floats | None = None,
+) -> Calibration:
+    """The calibration of a fit.
+
+    Args:
+        average_lam: whether lam was estimated.
+        shifts: (K, K) the covariance of beta that V's parameters cause, where there are any.
+    """
+    likelihood, covariance = conditional.likelihood, conditional.covariance
+    mean = likelihood.model.mean
+    meat = over_curves(conditional.factored, partial(_meat, conditional.beta, covariance))
+    added = np.zeros_like(covariance) if shifts is None else shifts
+    added_tau2 = np.zeros(mean.lams)
+    for lam in range(mean.lams if average_lam else 0):
+        if (penalised := likelihood.lam_of_coefficient == lam).any():
+            spectrum, tau2 = Spectrum.of(conditional, penalised), conditional.variances.tau2[lam]
+            grid, weights = _lam_posterior(spectrum, conditional.penalty[penalised].min())
+            added = added + spectrum.scatter(grid, weights)
+            median = np.interp(0.5, np.cumsum(weights) - weights / 2, grid)
+            added_tau2[lam] = tau2 * np.expm1(-median)
+    modelled = covariance - (covariance * conditional.penalty) @ covariance
+    observed = covariance @ meat @ covariance
+    return Calibration(
+        mean, likelihood.basis, modelled, observed, added, added_tau2, group_curves, n
+    )
+
+
+def _lam_posterior(spectrum: Spectrum, least_penalty: float) -> tuple[Floats, Floats]:
+    """Shifts in log lam and their posterior weights, under a prior on tau that is flat.
+
+    Far out, past both ten times the fitted tau and a prior as wide as y itself, it falls off like
+    a Cauchy density: with few distinct times the likelihood alone would not.
+    """
+
+    def weigh(shifts: Floats) -> Floats:
+        squared_reach = np.exp(-shifts) / max(100.0, least_penalty)
+        log = -(spectrum.deviances(shifts, rescale=False) + shifts) / 2 - np.log1p(squared_reach)
+        weights = np.exp(log - log.max())
+        return np.asarray(weights / weights.sum())
+
+    likely = SHIFTS[weigh(SHIFTS) > 1e-7]
+    grid = np.linspace(likely[0] - 0.25, likely[-1] + 0.25, 60)
+    return grid, weigh(grid)
+
+
+def _meat(beta: Floats, covariance: Floats, factored: Factored) -> Floats:
+    """The sum of outer products of the curves' scores, from residuals (I - H)^(-1/2) r."""
+    stack, whitener = factored.stack, factored.whitener
+    leverage = stack.rows.sandwich(whitener, covariance)
+    term = whitener @ stack.residuals(beta)
+    adjusted, negligible = term.data.copy(), 1e-3 * np.abs(term.data).max()
+    for k in range(1, _MOST_TERMS):
+        term = leverage @ term
+        term.data *= 1 - 0.5 / k
+        adjusted += term.data
+        if np.abs(term.data).max() <= negligible:
+            break
+    alpha = whitener.T @ term.holding(adjusted)
+    return stack.rows.gram(alpha @ alpha.T)

@@ -1,0 +1,127 @@
+"""From a problem to its solution: which solver, and how lam is chosen."""
+
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.data.curves import Curves
+from bayesmean.inference.calibration import Calibration, calibrate
+from bayesmean.inference.held_out import by_cross_validation, by_gcv
+from bayesmean.inference.knots import Candidates
+from bayesmean.inference.plain import PlainLikelihood
+from bayesmean.inference.problem import Problem
+from bayesmean.inference.refinement import MOST_KNOTS, most_knots, refine
+from bayesmean.inference.search import Optimum
+from bayesmean.inference.solution import Solution
+from bayesmean.model.model import Model
+from bayesmean.solvers.dense import DensePosterior
+from bayesmean.solvers.posterior import Posterior
+from bayesmean.solvers.state_space import StateSpacePosterior
+
+Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
+
+
+def estimate(problem: Problem, model: Model, lam: Lam, state_space: bool = True) -> Solution:
+    """Fit a model. ``state_space`` allows the solver that needs all readings in one place."""
+    solve = _in_state_space if model.plain and state_space else _in_knot_space
+    if lam in ("cv", "gcv"):
+        return solve(problem, model, _validated(problem, model, lam), estimated=True)
+    if lam == 0:
+        return _interpolating(problem, solve(problem, model, None, estimated=True))
+    return solve(problem, model, None if isinstance(lam, str) else lam, estimated=lam == "ml")
+
+
+def densely(solution: Solution, curves: Curves) -> Solution:
+    """The same solution with its posterior and likelihood from the textbook formula."""
+    dense = DensePosterior(solution.model, solution.theta, solution.standard.curves(curves))
+    if solution.interpolant is not None:
+        return replace(solution, posterior=dense)
+    return replace(solution, posterior=dense, deviance=dense.deviance, edf=dense.edf)
+
+
+def _in_knot_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:
+    optimum = refine(problem, model, lam)
+    conditional, survey = optimum.result[0], problem.survey
+    shifts = _shifts(optimum) if model.effect else None
+    return Solution(
+        conditional.likelihood.model,
+        survey,
+        problem.standard,
+        optimum.x,
+        conditional.posterior,
+        calibrate(conditional, survey.group_curves, survey.n, estimated, shifts),
+        conditional.deviance,
+        conditional.edf,
+    )
+
+
+def _shifts(optimum: Optimum) -> Floats:
+    """The covariance of beta that comes from estimating V, by Laplace's approximation."""
+    sensitivity = optimum.result[1].sensitivity
+    count = sensitivity.shape[1]
+    return 2 * sensitivity @ np.linalg.pinv(optimum.curvature)[-count:, -count:] @ sensitivity.T
+
+
+def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:
+    order, survey = model.mean.prior.order, problem.survey
+    candidates = Candidates(model.mean.prior, survey)
+    likelihood = PlainLikelihood.of(problem, order)
+    best = likelihood.maximise() if lam is None else likelihood.at(np.log([lam]))
+    model = replace(model, spread=float(np.sqrt(likelihood.sigma2(best.result))))
+    theta, edf = np.append(best.x, 0.0), best.result.edf
+    variances = model.variances(theta)
+    posterior = StateSpacePosterior(likelihood.series, order, variances.sigma2, variances.tau2[0])
+
+    count = candidates.rounded(int(2.5 * edf) + 10, MOST_KNOTS)
+    if candidates.exhausted(count) or count > 1.5 * edf:
+        conditional = problem.likelihood(model, candidates.basis(count)).at(theta)
+        calibration = calibrate(conditional, survey.group_curves, survey.n, estimated)
+    else:  # no affordable basis can follow this mean, so its residuals there would mislead
+        basis = candidates.basis(20)
+        none = np.zeros((len(basis), len(basis)))
+        calibration = Calibration(
+            model.mean, basis, none, none, none, np.zeros(1), survey.group_curves, survey.n
+        )
+    return Solution(model, survey, problem.standard, theta, posterior, calibration, best.value, edf)
+
+
+def _validated(problem: Problem, model: Model, method: Lam) -> float:
+    """Lam by cross-validation or GCV, with V as marginal likelihood finds it."""
+    if model.mean.lams > 1:
+        raise ValueError(
+            f'lam={method!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
+        )
+    choose, fewest = by_cross_validation if method == "cv" else by_gcv, 0
+    candidates = Candidates(model.mean.prior, problem.survey)
+    while True:
+        conditional = refine(problem, model, None, fewest).result[0]
+        lam, count = choose(conditional), len(conditional.likelihood.basis)
+        edf = conditional.with_lam(np.log([lam])).edf / model.mean.splines
+        if count > 3 * edf or candidates.exhausted(count) or fewest >= most_knots(model):
+            return lam
+        fewest = 2 * max(count, fewest)
+
+
+def _interpolating(problem: Problem, solution: Solution) -> Solution:
+    """The limit lam -> 0, equation (13)."""
+    model, survey = solution.model, problem.survey
+    limit: Posterior
+    if isinstance(solution.posterior, StateSpacePosterior):
+        limit = replace(solution.posterior, sigma2=1.0, tau2=1e60)
+        edf = float(len(limit.series.t))
+    else:
+        candidates, most = Candidates(model.mean.prior, survey), most_knots(model)
+        if not candidates.exhausted(most):
+            raise ValueError(
+                f"lam=0 puts a knot at every distinct time, and this model allows {most}. "
+                'Use lam="ml", or curve_effect=None with one mean over plain time.'
+            )
+        fitted = problem.likelihood(model, candidates.basis(most)).at(solution.theta)
+        penalised = fitted.penalty > 0
+        ratios = fitted.penalty[penalised] / fitted.normal.gram.diagonal().mean()
+        shift = np.log(1e-12 / np.median(ratios)) if penalised.any() else 0.0
+        conditional = fitted.with_lam(solution.theta[: model.mean.lams] + shift)
+        limit, edf = conditional.posterior, conditional.edf
+    return replace(solution, interpolant=limit, edf=edf, deviance=np.inf)

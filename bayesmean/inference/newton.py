@@ -1,0 +1,97 @@
+"""A Newton search within bounds, for objectives that bring an estimate of their own curvature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from scipy.linalg import LinAlgError
+
+from bayesmean._types import Bools, Floats
+
+T = TypeVar("T")
+
+_MOST_STEPS = 200
+_LONGEST_STEP = 2.0
+_NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
+
+
+class ConvergenceError(RuntimeError):
+    """The search for the hyperparameters did not reach an optimum."""
+
+
+@dataclass(frozen=True)
+class Point(Generic[T]):
+    """An objective's value at x, with its gradient, its curvature and whatever else it made."""
+
+    x: Floats
+    value: float
+    gradient: Floats
+    curvature: Floats
+    result: T
+
+
+def minimise(
+    objective: Callable[[Floats], Point[T]], start: Floats, bounds: Floats, tolerance: float
+) -> Point[T]:
+    """Descend until a full step is expected to gain less than ``tolerance``.
+
+    Args:
+        objective: may raise LinAlgError, which marks a step as too long.
+        bounds: (2, p) lower and upper. Equal bounds hold a coordinate fixed.
+    """
+    low, high = bounds
+    try:
+        point = objective(start.clip(low, high))
+    except LinAlgError as error:
+        raise ConvergenceError(_failure(f"could not start: {error}")) from error
+    correction, reach = np.zeros_like(point.curvature), _LONGEST_STEP
+    for _ in range(_MOST_STEPS):
+        x, gradient = point.x, point.gradient
+        free = ~(((x <= low) & (gradient >= 0)) | ((x >= high) & (gradient <= 0)))
+        step, gain = _step(gradient, point.curvature + correction, free, reach)
+        if gain < tolerance:
+            return point
+        try:
+            trial = objective((x + step).clip(low, high))
+        except LinAlgError:
+            trial = point
+        if trial.value < point.value:
+            correction = _secant(point, trial, correction)
+            point, reach = trial, min(2 * reach, _LONGEST_STEP)
+        elif gain < _NEGLIGIBLE and not correction.any() and reach < _LONGEST_STEP:
+            return point
+        elif reach > 1e-7:
+            correction, reach = 0 * correction, float(np.linalg.norm(step)) / 3
+        else:
+            raise ConvergenceError(_failure(f"stalled about {gain:.2g} short in deviance"))
+    raise ConvergenceError(_failure(f"took {_MOST_STEPS} steps without settling"))
+
+
+def _step(gradient: Floats, curvature: Floats, free: Bools, reach: float) -> tuple[Floats, float]:
+    """The best step of about ``reach`` at most, and what the longest allowed step would gain."""
+    values, vectors = np.linalg.eigh(curvature[free][:, free])
+    values, slopes = np.abs(values), gradient[free] @ vectors
+    # Damping each direction by its slope bounds its step, and leaves short steps nearly whole.
+    moves = [-slopes / (np.hypot(values, slopes / r) + 1e-300) for r in (reach, _LONGEST_STEP)]
+    step = np.zeros_like(gradient)
+    step[free] = vectors @ moves[0]
+    return step, float(-slopes @ moves[1] / 2)
+
+
+def _secant(old: Point[T], new: Point[T], correction: Floats) -> Floats:
+    """Amend the curvature so that it explains how the gradient changed over the last step."""
+    step, change = new.x - old.x, new.gradient - old.gradient
+    if change @ step <= 0 or old.value - new.value > 2.0:
+        return 0 * correction  # too far from the optimum for one quadratic to hold
+    miss = change - ((old.curvature + new.curvature) / 2 + correction) @ step
+    along = change / (change @ step)
+    update = np.outer(miss, along)
+    return np.asarray(correction + update + update.T - (miss @ step) * np.outer(along, along))
+
+
+def _failure(reason: str) -> str:
+    return (
+        f"The search for lam and the variance components {reason}. Check y for stray values such "
+        "as missing-value codes, or try a simpler curve_effect, a lower order or a fixed lam."
+    )

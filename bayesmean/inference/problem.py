@@ -1,0 +1,57 @@
+"""Data and model made ready for the solvers."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesmean.data.batches import Batch
+from bayesmean.data.partitions import Partitions
+from bayesmean.inference.survey import Survey, survey_of
+from bayesmean.model.model import Model
+from bayesmean.solvers.basis import Basis
+from bayesmean.solvers.bundles import Bundle, Standard, bundle
+from bayesmean.solvers.knot_space import Likelihood
+from bayesmean.solvers.stacks import lay_out
+
+_ALWAYS_SHORT = 64  # readings in a curve
+_CHEAP = 3e7  # the sum of cubed block sizes up to which nothing is compressed
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Batches of curves, with what is known of them all.
+
+    Attributes:
+        each_curve: keep a column for every curve, for answers that are wanted curve by curve.
+    """
+
+    batches: Partitions[Batch]
+    survey: Survey
+    standard: Standard
+    each_curve: bool = False
+
+    @staticmethod
+    def of(batches: Partitions[Batch], groups: int, equalise: bool) -> "Problem":
+        """Survey the batches. ``equalise`` weighs each curve the same, as in (16)."""
+        found = batches.map(partial(survey_of, groups)).total()
+        return Problem(batches, found, found.standard(equalise))
+
+    @cached_property
+    def bundles(self) -> Partitions[Bundle]:
+        gather = partial(bundle, standard=self.standard, each_curve=self.each_curve)
+        return self.batches.map(gather).keep()
+
+    @cached_property
+    def _cheap(self) -> bool:
+        return self.survey.longest <= _ALWAYS_SHORT or self.bundles.map(_work).total() <= _CHEAP
+
+    def likelihood(self, model: Model, basis: Basis) -> Likelihood:
+        """The likelihood of these data on a basis."""
+        longest = self.survey.longest if self._cheap else max(_ALWAYS_SHORT, 3 * len(basis) // 2)
+        stacks = self.bundles.map(partial(lay_out, model=model, basis=basis, longest=longest))
+        return Likelihood(model, basis, stacks.keep(), self.survey.size)
+
+
+def _work(blocks: Bundle) -> float:
+    return float((blocks.sizes.astype(np.float64) ** 3).sum())

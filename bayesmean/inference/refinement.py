@@ -1,0 +1,127 @@
+"""Fit on a few knots, then add more until the fit stops moving."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import LinAlgError
+
+from bayesmean._types import Floats
+from bayesmean.inference.knots import Candidates
+from bayesmean.inference.newton import ConvergenceError
+from bayesmean.inference.problem import Problem
+from bayesmean.inference.search import Optimum, first_guess, maximise, pilot, rescan
+from bayesmean.model.mean import Query
+from bayesmean.model.model import Model
+from bayesmean.solvers.blocks import Factored
+from bayesmean.solvers.knot_space import Conditional, KnotPosterior, Likelihood, over_curves
+from bayesmean.solvers.misfit import Misfit
+from bayesmean.solvers.stacks import Stack
+
+MOST_KNOTS = 2048
+MOST_COEFFICIENTS = 4096
+_MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
+_TOLERANCE = 2e-3  # in deviance; a few hundredths of a standard error in any hyperparameter
+
+
+def most_knots(model: Model) -> int:
+    """The limit on knots for each spline of a model."""
+    surface = model.mean.prior.dims > 1 and model.effect is not None
+    most = _MOST_KNOTS_FOR_SURFACE_EFFECT if surface else MOST_KNOTS
+    return min(most, MOST_COEFFICIENTS // model.mean.splines)
+
+
+def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -> Optimum:
+    """The optimum on a basis of at least ``fewest`` knots that is fine enough for the data."""
+    candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
+    line = model.mean.prior.dims == 1
+    # Surfaces converge slowly in the knots, and what is left out is carried by the remainder.
+    settled = 0.04 if line else 0.3
+    count = max(_first_count(candidates, model, most), min(fewest, most))
+    likelihood = problem.likelihood(model, candidates.basis(count))
+    spread, log_tau2 = pilot(likelihood)
+    model = replace(model, spread=spread)
+    likelihood = replace(likelihood, model=model)
+    optimum = maximise(likelihood, _start(likelihood, log_tau2, lam), lam, _TOLERANCE)
+
+    moved = np.inf
+    while not candidates.exhausted(count):
+        conditional = optimum.result[0]
+        needed = _knots_needed(conditional, count) if line else 0
+        if moved < settled and not needed:
+            break
+        if count >= most:
+            if needed or moved > 0.5:
+                warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
+            break
+        wanted = max(2 * count, 2 * needed, int(3.5 * conditional.edf / model.mean.splines))
+        count = candidates.rounded(wanted, most)
+        theta, before = optimum.x, conditional.posterior
+        del optimum, conditional, likelihood  # free the coarse layout before making the next
+        likelihood = problem.likelihood(model, candidates.basis(count))
+        if needed and lam is None:
+            theta = rescan(likelihood.at(theta), rescale=True)
+        optimum = maximise(likelihood, theta, lam, 5 * _TOLERANCE if line else 0.5)
+        if not candidates.exhausted(count):
+            moved = _movement(before, optimum.result[0].posterior)
+    return optimum
+
+
+_UNRESOLVED = (
+    "The mean has finer detail than the limit of {} knots can follow, so it is oversmoothed and "
+    "its band too narrow there. Fit shorter stretches of t, or fewer groups at a time; or use "
+    "curve_effect=None, which for one mean over plain time has a knot at every time."
+)
+
+
+def _first_count(candidates: Candidates, model: Model, most: int) -> int:
+    """All the distinct points where that is cheap; otherwise a few."""
+    if model.mean.prior.dims == 1:
+        few, affordable = 20, 40 if model.effect else 400 // model.mean.splines
+    else:
+        few, affordable = 100, 250 if model.effect else most
+    return min(affordable if candidates.exhausted(affordable) else few, most)
+
+
+def _start(likelihood: Likelihood, log_tau2: Floats, lam: float | None) -> Floats:
+    """A first theta: where there are many batches, the optimum for the first of them."""
+    if len(likelihood.stacks) >= 4:
+        first = likelihood.stacks.first()
+        part = replace(likelihood, stacks=first, size=first.map(_readings).total())
+        with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
+            theta = maximise(part, first_guess(part, log_tau2), lam, 0.1).x
+            return theta if lam is not None else rescan(likelihood.at(theta), rescale=False)
+    return first_guess(likelihood, log_tau2)
+
+
+def _readings(stacks: list[Stack]) -> int:
+    return sum(int(stack.source.sizes @ stack.source.counts) for stack in stacks)
+
+
+def _movement(coarse: KnotPosterior, fine: KnotPosterior) -> float:
+    """The largest change in any term's estimate or sd, in posterior sds."""
+    query = Query(fine.basis.knots, np.eye(fine.mean.terms))
+    (before, old), (after, new) = coarse.moments(query), fine.moments(query)
+    change = np.maximum(np.abs(after - before), np.abs(np.sqrt(new) - np.sqrt(old)))
+    return float(np.max(change / (np.sqrt(new) + 1e-4)))
+
+
+def _knots_needed(conditional: Conditional, count: int) -> int:
+    if conditional.variances.sigma2 < 1e-10:
+        return 0  # what is left is a hundred-thousandth of the variation in y
+    ask = partial(_misfit, conditional.likelihood.model, conditional.beta)
+    return over_curves(conditional.factored, ask).knots_needed(count)
+
+
+def _misfit(model: Model, beta: Floats, factored: Factored) -> Misfit:
+    stack = factored.stack
+    if stack.compression:
+        return stack.compression.misfit
+    noise = factored.quadratic(beta)[1]
+    noise.data *= factored.variances.sigma2
+    squares = (noise @ noise.T).data[stack.diagonal]
+    misfit = Misfit.empty(model)
+    misfit.count(stack.source.design, stack.per_row(noise.data), squares)
+    return misfit

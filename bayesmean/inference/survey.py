@@ -1,0 +1,121 @@
+"""One pass that learns the data's size, scale and distinct times, however they are partitioned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.batches import fingerprint
+from bayesmean.data.curves import Curves, Panel, Part
+from bayesmean.solvers.bundles import Standard
+from bayesmean.solvers.state_space import TIE
+
+_MOST_POINTS = 8192
+_MOST_ROWS = 1000  # of a matrix, read to find its scale
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Summaries of some curves, which add up to the summaries of all.
+
+    Attributes:
+        n, size: the numbers of curves and of readings.
+        inverse_sizes: the sum of 1 / m_i.
+        longest: the largest m_i.
+        group_curves: (groups,) how many curves have a reading in each group.
+        centre, variance: of y.
+        sample: (k, d) the distinct points or, past 8,192, those of them that hash lowest.
+        low, high: (d,) the extremes of the points.
+    """
+
+    n: int
+    size: int
+    inverse_sizes: float
+    longest: int
+    group_curves: Ints
+    centre: float
+    variance: float
+    sample: Floats
+    low: Floats
+    high: Floats
+
+    def __add__(self, other: "Survey") -> "Survey":
+        share, gap = other.size / (self.size + other.size), other.centre - self.centre
+        return Survey(
+            self.n + other.n,
+            self.size + other.size,
+            self.inverse_sizes + other.inverse_sizes,
+            max(self.longest, other.longest),
+            self.group_curves + other.group_curves,
+            self.centre + share * gap,
+            (1 - share) * (self.variance + share * gap**2) + share * other.variance,
+            _sketch(np.vstack([self.sample, other.sample])),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    @property
+    def complete(self) -> bool:
+        """Whether ``sample`` holds every distinct point."""
+        return len(self.sample) < _MOST_POINTS
+
+    @property
+    def harmonic_size(self) -> float:
+        """The paper's m."""
+        return self.n / self.inverse_sizes
+
+    @property
+    def common(self) -> bool:
+        """Whether every curve has a reading at every distinct point."""
+        return self.harmonic_size >= len(self.sample) - 1e-6 and self.complete
+
+    def standard(self, equalise: bool) -> Standard:
+        """How to standardise these readings; ``equalise`` weighs each curve the same."""
+        scale = max(np.sqrt(self.variance), 1e-13 * abs(self.centre)) or 1.0
+        return Standard(self.centre, float(scale), self.size / self.n if equalise else None)
+
+
+def survey_of(groups: int, parts: Sequence[Part]) -> Survey:
+    """The survey of some parts, none of them empty."""
+    first, *rest = (_survey(part, groups) for part in parts)
+    return sum(rest, first)
+
+
+def _survey(part: Part, groups: int) -> Survey:
+    design, sizes = part.design, part.sizes
+    if isinstance(part, Panel):
+        y = part.values(slice(None, None, 1 + len(sizes) // _MOST_ROWS))
+        group_curves = len(sizes) * (np.bincount(design.group, minlength=groups) > 0)
+    else:
+        y, group_curves = part.y, _group_curves(part, groups)
+    return Survey(
+        n=len(sizes),
+        size=int(sizes.sum()),
+        inverse_sizes=float((1 / sizes).sum()),
+        longest=int(sizes.max()),
+        group_curves=group_curves,
+        centre=float(y.mean()),
+        variance=float(y.var()),
+        sample=_sketch(design.t),
+        low=design.t.min(axis=0),
+        high=design.t.max(axis=0),
+    )
+
+
+def _group_curves(curves: Curves, groups: int) -> Ints:
+    if groups == 1:
+        return np.array([len(curves.sizes)])
+    present = np.zeros((len(curves.sizes), groups), dtype=bool)
+    present[np.repeat(np.arange(len(present)), curves.sizes), curves.design.group] = True
+    return np.asarray(present.sum(axis=0))
+
+
+def _sketch(points: Floats) -> Floats:
+    """The distinct points with the lowest hashes: a sample that no order of rows can change."""
+    keys = fingerprint(list(np.rint(points.T / TIE) + 0.0))
+    if len(keys) > 4 * _MOST_POINTS:
+        low = np.flatnonzero(keys < np.uint64(2**65 * _MOST_POINTS // len(keys)))
+        if len(np.unique(keys[low])) >= _MOST_POINTS:
+            points, keys = points[low], keys[low]
+    return points[np.unique(keys, return_index=True)[1][:_MOST_POINTS]]
