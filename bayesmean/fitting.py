@@ -1,0 +1,164 @@
+"""The entry point: it checks the arguments and wires data, model and inference together."""
+
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from bayesmean._runtime import task
+from bayesmean.data import REQUIRED, Sample, Schema, read
+from bayesmean.data.batches import batches
+from bayesmean.inference.estimation import Lam, densely, estimate
+from bayesmean.inference.problem import Problem
+from bayesmean.inference.search import CollinearError
+from bayesmean.model.effects import CurveEffect, default_effect
+from bayesmean.model.kernels import SplinePrior
+from bayesmean.model.mean import Mean
+from bayesmean.model.model import Model
+from bayesmean.results.fit import Fit
+from bayesmean.solvers.dense import MOST_READINGS
+
+_MOST_SPLINES = 100
+
+
+def fit(
+    data: Any = None,
+    *,
+    t: Any = None,
+    y: Any = None,
+    curve: Any = REQUIRED,
+    order: int = 2,
+    lam: Lam = "ml",
+    curve_effect: CurveEffect | Literal["auto"] | None = "auto",
+    group: Any = None,
+    covariates: Any = None,
+    weights: Any = None,
+    domain: Any = None,
+    period: Any = None,
+    solver: Literal["auto", "dense"] = "auto",
+) -> Fit:
+    """Fit the mean of many noisy curves.
+
+    The model is y_ij = g(t_ij) + u_i(t_ij) + e_ij, with a smoothing-spline prior on the mean g,
+    a random effect u_i for each curve, and independent noise. Readings that lack their value,
+    time, group or a covariate are dropped, and the summary counts them.
+
+    Args:
+        data: a long pandas or polars table with a row for each reading; a matrix, wide frame or
+            DataArray with a row for each curve; or None, if the other arguments hold arrays.
+        t: the times: a column, a dimension or an array. For a surface, a list of two or three
+            names, or an array with a column for each axis.
+        y: the values of long data.
+        curve: the curve of each row. Long data must give it, because leaving it out would
+            shrink the band; None says that the rows are independent.
+        order: r, from 1 to 4. The penalty is on the r-th derivative, so 2 is a cubic spline.
+        lam: the smoothing parameter: "ml" (marginal likelihood), "cv" (leave one curve out),
+            "gcv", or a number, which is the paper's lambda for time rescaled to [0, 1].
+        curve_effect: a sum of `bayesmean.effects`, or None for the paper's estimator (16).
+            "auto" is ``Polynomial(3) + Matern(1.5)`` (for surfaces ``Polynomial(1)``), or None
+            where there is only one curve or one reading in each.
+        group: gives each of its levels a mean of its own. It may vary within a curve.
+        covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time.
+        weights: the relative precision of each reading.
+        domain: (start, end) in the units of ``t``, or one pair for each axis. By default the
+            data's range.
+        period: the length of a cycle, over which the mean and the curves join smoothly.
+        solver: "dense" computes the posterior and the likelihood from the textbook formula, at
+            the same hyperparameters. It is the reference, for up to 5,000 readings.
+
+    Raises:
+        ConvergenceError: if the search for the hyperparameters fails.
+    """
+    lam = _checked(lam, curve_effect, solver)
+    with task("Fitting"):
+        sample = read(
+            data,
+            t=t,
+            y=y,
+            curve=curve,
+            group=group,
+            covariates=covariates,
+            weights=weights,
+            domain=domain,
+            period=period,
+        )
+        if solver == "dense" and sample.size > MOST_READINGS:
+            raise ValueError(
+                f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
+                f'{sample.size:,}. Use solver="auto", which gives the same answer.'
+            )
+        mean = _mean(sample.schema, order)
+        effect = _effect(sample, curve_effect)
+        problem = Problem.of(batches(sample), mean.groups, equalise=effect is None)
+        if sample.size <= mean.flat_size:
+            raise ValueError(
+                f"There are {sample.size} readings, and the unpenalised part of the mean alone "
+                f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
+                "add readings at more distinct times."
+            )
+        try:
+            solution = estimate(problem, Model(mean, effect, sample.size), lam)
+        except CollinearError as error:
+            raise ValueError(_collinear(sample.schema, order, error.terms)) from None
+        if solver == "dense":
+            solution = densely(solution, sample.curves())
+    return Fit._of(sample, solution, lam)
+
+
+def _checked(lam: object, curve_effect: object, solver: object) -> Lam:
+    """Refuse bad options before any work is done, and return lam."""
+    if solver not in ("auto", "dense"):
+        raise ValueError(f'solver must be "auto" or "dense", not {solver!r}.')
+    if not isinstance(curve_effect, CurveEffect | None) and curve_effect != "auto":
+        raise TypeError(
+            'curve_effect must be "auto", None or a sum of effects, such as '
+            f"bm.effects.Polynomial(1) + bm.effects.Matern(1.5), not {curve_effect!r}."
+        )
+    match lam:
+        case "ml" | "cv" | "gcv":
+            return lam
+        case Real() if not isinstance(lam, bool) and 0 <= float(lam) < np.inf:
+            return float(lam)
+    raise ValueError(f'lam must be "ml", "cv", "gcv" or a finite number from 0 up, not {lam!r}.')
+
+
+def _mean(schema: Schema, order: int) -> Mean:
+    prior = SplinePrior(order, len(schema.axes), schema.periodic)
+    mean = Mean(prior, 1 if schema.levels is None else len(schema.levels), schema.coding.smooth)
+    if mean.splines > _MOST_SPLINES:
+        raise ValueError(
+            f"The groups and smooth covariates make {mean.splines} splines, and the limit is "
+            f"{_MOST_SPLINES}. Merge levels, or give some covariates a constant effect."
+        )
+    return mean
+
+
+def _effect(sample: Sample, asked: CurveEffect | str | None) -> CurveEffect | None:
+    """The curve effect, which only several curves with several readings can tell from the rest."""
+    separable = 1 < sample.n < sample.size
+    if isinstance(asked, str):
+        return default_effect(len(sample.schema.axes)) if separable else None
+    if asked is not None and not separable:
+        found = "there is one curve" if sample.n == 1 else "no curve has two readings"
+        raise ValueError(
+            f"curve_effect={asked} cannot be fitted, because {found}. Leave curve_effect out."
+        )
+    return asked
+
+
+def _collinear(schema: Schema, order: int, terms: list[int]) -> str:
+    groups = [None] if schema.levels is None else schema.levels.tolist()
+    columns = [schema.coding.columns[term - len(groups)] for term in terms if term >= len(groups)]
+    if not columns:
+        return (
+            f"order={order} needs each group to have readings at {order} or more distinct times "
+            f"(for a surface, off one line), and {[groups[term] for term in terms]} have not. "
+            "Lower order, or merge or drop these groups."
+        )
+    others = (
+        " with each other" if len(columns) == len(terms) else " with t, the groups or each other"
+    )
+    return (
+        f"The covariates {columns} are collinear{others}, so their effects cannot be told apart. "
+        "Leave one of them out."
+    )

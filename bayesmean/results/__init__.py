@@ -1,0 +1,1 @@
+"""Labelled answers, in the user's units."""

@@ -1,0 +1,124 @@
+"""A curve with its uncertainty: the questions that a mean, a contrast and a coefficient share."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesmean._runtime import task
+from bayesmean.results import features
+from bayesmean.results.target import Target
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """An estimated function of time, or one for each group.
+
+    Wherever a method takes ``t``, it is one time or several, in any order and in the type and
+    units of the data. For a surface it is a (k, d) array or a table of points. None is an even
+    grid over the domain. Derivatives are per unit of ``t``, or per day for dates and time spans.
+    """
+
+    _target: Target
+
+    def mean(self, t: Any = None, deriv: int = 0) -> xr.DataArray:
+        """The estimate, or its derivative, over ``t`` (and ``group``)."""
+        target, grid = self._target, self._target.grid(t)
+        estimate = target.belief(grid.t, deriv, joint=False, calibrate=False).estimate
+        labelled = grid.label({"estimate": estimate}, target.leading)["estimate"]
+        return labelled.assign_attrs(long_name=target.title(deriv))
+
+    def band(
+        self,
+        t: Any = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        deriv: int = 0,
+        calibrate: bool = True,
+    ) -> xr.Dataset:
+        """The estimate with a band around it.
+
+        Args:
+            t: where to evaluate it.
+            prob: how often the band should hold the truth.
+            simultaneous: whether it should hold it at all of ``t`` at once, in each group,
+                and not just at each time by itself.
+            deriv: which derivative, below the spline's order.
+            calibrate: False gives the plain Gaussian posterior at the fitted hyperparameters,
+                which has the same centre and covers less than it says.
+
+        Returns:
+            ``estimate``, ``sd``, ``lower`` and ``upper`` over ``t`` (and ``group``). The
+            calibrated band has Student-t tails, and ``sd`` is their scale.
+        """
+        target, grid = self._target, self._target.grid(t)
+        with task("Computing bands"):
+            belief = target.belief(grid.t, deriv, simultaneous, calibrate)
+            return grid.band(belief, target.leading, prob, simultaneous, target.title(deriv))
+
+    def draws(
+        self,
+        t: Any = None,
+        n: int = 1000,
+        seed: int | np.random.Generator | None = None,
+        deriv: int = 0,
+        calibrate: bool = True,
+    ) -> xr.DataArray:
+        """``n`` whole curves from the distribution behind `band`, over ``draw`` and ``t``."""
+        if not isinstance(n, Integral) or n < 1:
+            raise ValueError(f"n must be a whole number of draws, 1 or more, not {n!r}.")
+        target, grid = self._target, self._target.grid(t)
+        with task("Drawing curves"):
+            belief = target.belief(grid.t, deriv, joint=True, calibrate=calibrate)
+            values = belief.draws(n, np.random.default_rng(seed))
+        labelled = grid.label({"draws": values}, {"draw": pd.RangeIndex(n)} | target.leading)
+        return labelled["draws"].assign_attrs(long_name=target.title(deriv))
+
+    def peak(
+        self, deriv: int = 0, between: Any = None, trough: bool = False, prob: float = 0.95
+    ) -> xr.Dataset:
+        """When and how high the curve, or a derivative of it, is at its highest.
+
+        Args:
+            deriv: 1 finds the fastest rise, such as the age of peak height velocity.
+            between: (start, end) of the range to search; by default the domain.
+            trough: find the lowest value instead.
+            prob: the level of the intervals, which come from the peaks of draws.
+
+        Returns:
+            ``time`` and ``height``, each with ``_lower`` and ``_upper`` (over ``group``).
+        """
+        with task("Finding the peak"):
+            return features.peak(self._target, deriv, between, trough, prob)
+
+    def area(self, start: Any = None, end: Any = None, prob: float = 0.95) -> xr.Dataset:
+        """The integral from ``start`` to ``end`` (by default the domain's), with its interval."""
+        return features.area(self._target, start, end, prob)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._target.name}>"
+
+
+class Contrast(Estimate):
+    """The difference between the means of two groups."""
+
+    def stretches(self, t: Any = None, prob: float = 0.95) -> pd.DataFrame:
+        """The stretches of ``t`` on which the simultaneous band leaves out zero.
+
+        Returns:
+            A row for each, with its ``start``, its ``end`` and the difference's ``sign``.
+        """
+        with task("Computing bands"):
+            return features.stretches(self._target, t, prob)
+
+    def p_value(self, t: Any = None) -> float:
+        """The global test of no difference anywhere in ``t``, by the largest standardised one.
+
+        It is below 0.05 just when the simultaneous 95% band leaves out zero somewhere.
+        """
+        points = self._target.grid(t).t
+        with task("Computing bands"):
+            return float(self._target.belief(points, 0, joint=True, calibrate=True).p_value()[0])

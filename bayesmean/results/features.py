@@ -1,0 +1,92 @@
+"""Numbers read off a curve: its peak, the area under it, and where it leaves zero."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesmean._types import Floats
+from bayesmean.data import Axis
+from bayesmean.results.grid import NO_POINTS, check_prob
+from bayesmean.results.target import MOST_JOINT, Target
+
+_DRAWS = 4000
+
+
+def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) -> xr.Dataset:
+    axis, sign = target.axis("peak"), -1.0 if trough else 1.0
+    tails = (1 - check_prob(prob)) / 2, (1 + prob) / 2
+    cyclic = axis.periodic and between is None
+    u = np.linspace(*_range(axis, between, "between"), _count(target), endpoint=not cyclic)
+    belief = target.belief(u[:, None], deriv, joint=True, calibrate=True)
+    time, height = _highest(sign * belief.estimate, u, cyclic)
+    times, heights = _highest(sign * belief.draws(_DRAWS, np.random.default_rng(0)), u, cyclic)
+    if cyclic:
+        times = time + (times - time + 0.5) % 1 - 0.5
+    elif np.isin(time, u[[0, -1]]).any():
+        warnings.warn(
+            f"The {'lowest' if trough else 'highest'} value lies at an end of the range, so it is "
+            "no turning point. Pass between=(start, end) to look within a part of the range.",
+            stacklevel=3,
+        )
+    out = {}
+    for name, best, draws in (("time", time, times), ("height", sign * height, sign * heights)):
+        lower, upper = np.quantile(draws, tails, axis=0)
+        limits = {"": best, "_lower": np.minimum(lower, best), "_upper": np.maximum(upper, best)}
+        for suffix, values in limits.items():
+            out[name + suffix] = ("group", axis.unscale(values) if name == "time" else values)
+    found = xr.Dataset(out, attrs={"long_name": target.title(deriv), "prob": prob})
+    if target.groups is None:
+        return found.isel(group=0)
+    return found.assign_coords(group=("group", target.groups))
+
+
+def area(target: Target, start: Any, end: Any, prob: float) -> xr.Dataset:
+    axis = target.axis("area")
+    low = 0.0 if start is None else axis.scale(start)[0]
+    high = 1.0 if end is None else axis.scale(end)[0]
+    if low >= high:
+        raise ValueError(f"area needs start before end, but got {start!r} and {end!r}.")
+    panels = _count(target) // 2
+    nodes = (np.arange(panels)[:, None] + 0.5 + np.array([-1, 1]) / np.sqrt(12)).ravel() / panels
+    belief = target.belief(low + (high - low) * nodes[:, None], 0, joint=True, calibrate=True)
+    total = belief.summed(np.full(len(nodes), (high - low) * axis.length / len(nodes)))
+    name = f"{target.name} * {axis.unit or axis.name}"
+    return NO_POINTS.band(total, target.leading, prob, False, name)
+
+
+def stretches(target: Target, t: Any, prob: float) -> pd.DataFrame:
+    axis = target.axis("stretches")
+    u = np.unique(target.grid(t).t)
+    belief = target.belief(u[:, None], 0, joint=True, calibrate=True)
+    lower, upper = (limit[0] for limit in belief.interval(check_prob(prob), simultaneous=True))
+    side = (lower > 0) * 1 - (upper < 0)
+    starts = np.flatnonzero(np.diff(side, prepend=2))
+    ends = np.append(starts[1:], len(u)) - 1
+    starts, ends = starts[side[starts] != 0], ends[side[starts] != 0]
+    columns = {"start": axis.unscale(u[starts]), "end": axis.unscale(u[ends]), "sign": side[starts]}
+    return pd.DataFrame(columns)
+
+
+def _count(target: Target) -> int:
+    return min(2 * len(target.grid(None).t) - 1, 2001, MOST_JOINT // len(target.loadings))
+
+
+def _range(axis: Axis, between: Any, name: str) -> tuple[float, float]:
+    ends = np.array([0.0, 1.0]) if between is None else axis.scale(between)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError(f"{name} must be (start, end), with start before end, not {between!r}.")
+    return ends[0], ends[1]
+
+
+def _highest(values: Floats, u: Floats, cyclic: bool) -> tuple[Floats, Floats]:
+    """Where and how high each curve peaks, by a parabola through its three highest points."""
+    best = values.argmax(axis=-1)
+    around = (best[..., None] + np.arange(-1, 2)) % len(u)
+    left, top, right = np.moveaxis(np.take_along_axis(values, around, axis=-1), -1, 0)
+    bend = left - 2 * top + right
+    inner = (bend < 0) & (cyclic | ((best > 0) & (best < len(u) - 1)))
+    shift = np.divide(left - right, 2 * bend, out=np.zeros_like(top), where=inner)
+    return u[best] + shift * (u[1] - u[0]), top - (left - right) * shift / 4

@@ -1,0 +1,18 @@
+"""The result of `bayesmean.fit`."""
+
+from bayesmean.data import Sample
+from bayesmean.inference.estimation import Lam
+from bayesmean.inference.solution import Solution
+from bayesmean.results.planning import Planning
+from bayesmean.results.predicting import Predicting
+from bayesmean.results.sampling import Sampling
+from bayesmean.results.saving import Saving
+from bayesmean.results.showing import Showing
+
+
+class Fit(Showing, Predicting, Sampling, Planning, Saving):
+    """A fitted mean curve. It never changes: each method returns something new."""
+
+    @classmethod
+    def _of(cls, sample: Sample, solution: Solution, lam: Lam) -> "Fit":
+        return cls(cls._means(sample, solution), sample, lam)

@@ -1,0 +1,7 @@
+"""The methods of a fit for single curves."""
+
+from bayesmean.results.fitted import Fitted
+
+
+class Predicting(Fitted):
+    """The methods of a fit for single curves."""
