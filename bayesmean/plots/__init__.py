@@ -1,0 +1,1 @@
+"""Drawing numbers that are already computed. Importing a module here loads matplotlib."""

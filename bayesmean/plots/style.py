@@ -1,0 +1,85 @@
+"""The look that all plots share, and the placing of the user's times on an axis."""
+
+from typing import Any
+
+import matplotlib.dates as mdates
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
+
+from bayesmean._types import Floats
+
+#: For zero lines, guides and whatever belongs to no group.
+GREY = "#555555"
+
+# Okabe and Ito's colours, which stay apart under colour blindness, then three of Tol's.
+_COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+_SPAN_UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
+
+
+def literal(text: object) -> str:
+    """The user's text, escaped so that matplotlib shows it as typed."""
+    escaped = str(text).replace("$", r"\$")
+    # A legend leaves out every label that starts with an underscore.
+    return "\N{ZERO WIDTH SPACE}" + escaped if escaped.startswith("_") else escaped
+
+
+def colour(k: int) -> ColorType:
+    """The colour of the k-th group."""
+    if k < len(_COLOURS):
+        return _COLOURS[k]
+    golden_ratio = (1 + 5**0.5) / 2
+    return plt.get_cmap("turbo")(k * golden_ratio % 1)
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    return plt.subplots(figsize=(7, 4.4), layout="constrained")[1] if ax is None else ax
+
+
+def tidy(ax: Axes) -> Axes:
+    """Open the frame, and give the axes a legend if anything on them has a label."""
+    ax.spines[["top", "right"]].set_visible(False)
+    if labels := ax.get_legend_handles_labels()[1]:
+        ax.legend(
+            loc="best",
+            ncols=1 + len(labels) // 12,
+            fontsize="small",
+            framealpha=0.8,
+            edgecolor="none",
+        )
+    return ax
+
+
+def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:
+    """Where these times lie along the x or y axis, which is set up and labelled for them.
+
+    Dates are ticked in their own zone. Time spans are counted in the largest unit that suits
+    the first ones drawn on the axis.
+    """
+    axis: Any = getattr(ax, f"{which}axis")
+    given: Any = times
+    name = "t" if times.name is None else str(times.name)
+    if times.dtype.kind == "M":
+        axis.axis_date(given.tz)
+        axis.set_major_locator(locator := mdates.AutoDateLocator(given.tz))
+        axis.set_major_formatter(mdates.ConciseDateFormatter(locator, given.tz))
+        if given.tz is not None:
+            name, given = f"{name} ({given.tz})", given.tz_convert(None)
+        given = mdates.date2num(given.to_numpy())
+    elif times.dtype.kind == "m":
+        if axis.get_units() is None:
+            axis.set_units(_span_unit(abs(given).max()))
+        name, given = f"{name} ({axis.get_units()})", given / pd.Timedelta(1, axis.get_units())
+    axis.set_label_text(literal(name))
+    return np.asarray(given, dtype=np.float64)
+
+
+def _span_unit(longest: pd.Timedelta) -> str:
+    suitable = (unit for unit in _SPAN_UNITS if longest >= pd.Timedelta(f"3 {unit}"))
+    return next(suitable, "nanoseconds")
