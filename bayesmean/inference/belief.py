@@ -1,5 +1,6 @@
 """What is believed about some values, and the intervals and draws that follow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -9,6 +10,7 @@ from scipy.special import chdtri, ndtr, stdtr, stdtrit
 
 from bayesmean._types import Floats
 from bayesmean.model.mean import Query
+from bayesmean.solvers.posterior import Posterior
 
 _SIMULATIONS = 8000
 
@@ -47,6 +49,9 @@ class Source(Protocol):
 
     def belief(self, query: Query, joint: bool, calibrate: bool) -> Belief:
         """The queried values, standardised; ``joint`` is needed for more than pointwise bands."""
+
+    def states(self) -> Sequence[tuple[Floats, Posterior]]:
+        """Equally weighted values of theta, each with the posterior of the mean given it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A fitted model in numbers alone, for standardised y on the unit scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,6 +48,10 @@ class Solution:
     @property
     def variances(self) -> Variances:
         return self.model.variances(self.theta)
+
+    def states(self) -> Sequence[tuple[Floats, Posterior]]:
+        """The fitted theta, with the posterior of the mean given it."""
+        return [(self.theta, self.posterior)]
 
     def belief(self, query: Query, joint: bool, calibrate: bool) -> Student:
         """The distribution of the queried values; ``joint`` allows draws and simultaneous bands."""
