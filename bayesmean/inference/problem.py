@@ -46,9 +46,13 @@ class Problem:
     def _cheap(self) -> bool:
         return self.survey.longest <= _ALWAYS_SHORT or self.bundles.map(_work).total() <= _CHEAP
 
+    def longest(self, basis: Basis) -> int:
+        """The most readings that a curve can have without being compressed."""
+        return self.survey.longest if self._cheap else max(_ALWAYS_SHORT, 3 * len(basis) // 2)
+
     def likelihood(self, model: Model, basis: Basis) -> Likelihood:
         """The likelihood of these data on a basis."""
-        longest = self.survey.longest if self._cheap else max(_ALWAYS_SHORT, 3 * len(basis) // 2)
+        longest = self.longest(basis)
         stacks = self.bundles.map(partial(lay_out, model=model, basis=basis, longest=longest))
         return Likelihood(model, basis, stacks.keep(), self.survey.size)
 
