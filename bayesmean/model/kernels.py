@@ -31,19 +31,27 @@ def bernoulli_coefficients(n: int) -> tuple[float, ...]:
 
 def _bernoulli(n: int, x: Floats) -> Floats:
     """B_n(x) / n!, whose derivative is the same for n - 1."""
-    return np.asarray(np.polyval(bernoulli_coefficients(n), x))
+    total = 0.0 * x
+    for coefficient in bernoulli_coefficients(n):
+        total = total * x + coefficient
+    return total
 
 
 def spline_kernel(
     s: Floats, t: Floats, order: int, periodic: bool = False, derivs: tuple[int, int] = (0, 0)
 ) -> Floats:
-    """K_r(s, t) element by element, differentiated ``derivs`` times in s and in t."""
+    """K_r(s, t) element by element, differentiated ``derivs`` times in s and in t.
+
+    It is plain arithmetic, so that s and t may also be PyTensor variables.
+    """
     a, b = derivs
     sign, degree, lag = (-1) ** (order - 1 + b), 2 * order - a - b, s - t
     if periodic:
-        return np.asarray(sign * _bernoulli(degree, lag % 1.0))
-    stationary = _bernoulli(degree, np.abs(lag)) * (np.sign(lag) if degree % 2 else 1.0)
-    return np.asarray(_bernoulli(order - a, s) * _bernoulli(order - b, t) + sign * stationary)
+        wrapped: Floats = sign * _bernoulli(degree, lag % 1.0)
+        return wrapped
+    stationary = _bernoulli(degree, abs(lag)) * (np.sign(lag) if degree % 2 else 1.0)
+    whole: Floats = _bernoulli(order - a, s) * _bernoulli(order - b, t) + sign * stationary
+    return whole
 
 
 def kernel(s: ArrayLike, t: ArrayLike, order: int = 2) -> Floats:
@@ -67,7 +75,7 @@ def kernel(s: ArrayLike, t: ArrayLike, order: int = 2) -> Floats:
         outside = times[~((times >= 0) & (times <= 1))]
         if outside.size:
             raise ValueError(f"{name} must lie in [0, 1], but holds {outside[0]}. Rescale it.")
-    return spline_kernel(left.reshape(left.shape + (1,) * right.ndim), right, order)
+    return np.asarray(spline_kernel(left.reshape(left.shape + (1,) * right.ndim), right, order))
 
 
 def thin_plate(squared_distance: Floats, order: int, dims: int) -> Floats:
