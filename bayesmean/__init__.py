@@ -1,10 +1,14 @@
 """The mean of many noisy curves, with a band you can trust."""
 
+from importlib import import_module
+from types import ModuleType
+
 from bayesmean import datasets, effects
 from bayesmean._runtime import show_progress
 from bayesmean.data import smooth
 from bayesmean.fitting import fit
 from bayesmean.inference.newton import ConvergenceError
+from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fit import Fit
@@ -20,6 +24,7 @@ __all__ = [
     "effects",
     "fit",
     "kernel",
+    "load",
     "minimax_rate",
     "phase_boundary",
     "show_progress",
@@ -27,3 +32,10 @@ __all__ = [
     "smooth",
     "true_mean",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `bayesmean.pymc` on first use, because importing PyMC takes seconds."""
+    if name == "pymc":
+        return import_module("bayesmean.pymc")
+    raise AttributeError(f"module 'bayesmean' has no attribute {name!r}")

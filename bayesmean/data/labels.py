@@ -1,6 +1,7 @@
 """Labels and times as plain JSON values, with their types kept."""
 
 import datetime as dt
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -16,7 +17,10 @@ _FROM_TEXT: dict[str, Callable[[str], object]] = {
     "time": dt.time.fromisoformat,
     "Decimal": Decimal,
     "UUID": UUID,
+    "bytes": bytes.fromhex,
 }
+# The types that are stored as an index of one label.
+_INDEXED = (dt.datetime, dt.timedelta, np.datetime64, np.timedelta64, pd.Period, pd.Interval)
 
 
 def index_to_json(index: pd.Index) -> dict[str, Any]:
@@ -66,6 +70,7 @@ def _contents(index: Any) -> dict[str, Any]:
         ordinals = index.astype(np.int64).tolist()
         return {"kind": "period", "values": ordinals, "frequency": index.freqstr}
     if index.dtype.kind in "mM":
+        index = (pd.DatetimeIndex if index.dtype.kind == "M" else pd.TimedeltaIndex)(index)
         ticks = index.to_numpy(dtype=index.dtype.base)
         return {
             "kind": "ticks",
@@ -73,7 +78,7 @@ def _contents(index: Any) -> dict[str, Any]:
             "dtype": str(ticks.dtype),
             "zone": _zone_to_json(getattr(index, "tz", None)),
         }
-    values = [_label_to_json(label) for label in index.tolist()]
+    values = [x if type(x) in (int, str) else _label_to_json(x) for x in index.tolist()]
     return {"kind": "plain", "values": values, "dtype": str(index.dtype)}
 
 
@@ -81,6 +86,8 @@ def _zone_to_json(zone: dt.tzinfo | None) -> str | float | None:
     """A zone's name, or its seconds east of UTC if it has none."""
     if zone is None:
         return None
+    if file := getattr(zone, "_filename", None):  # a dateutil zone
+        return "dateutil/" + re.sub(r".*zoneinfo[^/]*/", "", file)
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(name)
     if (offset := zone.utcoffset(None)) is not None:
@@ -92,8 +99,8 @@ def _zone_to_json(zone: dt.tzinfo | None) -> str | float | None:
 
 
 def _label_to_json(label: Any) -> Any:
-    if isinstance(label, dt.datetime | dt.timedelta | np.datetime64 | np.timedelta64):
-        return {"time index": index_to_json(pd.Index([label]))}
+    if isinstance(label, _INDEXED):
+        return {"index": index_to_json(pd.Index([label]))}
     if isinstance(label, np.generic):
         label = label.item()
     if label is None or isinstance(label, str | int):
@@ -103,7 +110,7 @@ def _label_to_json(label: Any) -> Any:
     if isinstance(label, tuple):
         return [_label_to_json(item) for item in label]
     if (kind := type(label).__name__) in _FROM_TEXT:
-        return {kind: str(label)}
+        return {kind: label.hex() if isinstance(label, bytes) else str(label)}
     raise TypeError(
         f"The label {label!r} is a {kind}, which cannot be stored. "
         "Use text, numbers or dates as labels."
@@ -116,4 +123,4 @@ def _label_from_json(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     [(kind, value)] = stored.items()
-    return index_from_json(value)[0] if kind == "time index" else _FROM_TEXT[kind](value)
+    return index_from_json(value)[0] if kind == "index" else _FROM_TEXT[kind](value)

@@ -1,7 +1,52 @@
-"""The methods of a fit for storage."""
+"""Saving a fit, and reading back what it is made of."""
 
+import os
+from dataclasses import replace
+
+from bayesmean._runtime import task
+from bayesmean.data import Sample
+from bayesmean.inference.estimation import Lam, densely
+from bayesmean.inference.solution import Solution
+from bayesmean.results import storage
 from bayesmean.results.fitted import Fitted
+from bayesmean.results.records import Packer, Unpacker
+from bayesmean.solvers.dense import DensePosterior
 
 
 class Saving(Fitted):
-    """The methods of a fit for storage."""
+    """A fit that can be written to a file."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its readings, to one netCDF file that `bayesmean.load` reads.
+
+        A file at ``path`` is replaced, and stays whole if saving fails.
+        """
+        if self._target.source is not self._solution:
+            raise ValueError(
+                "This fit answers from PyMC draws, which its file cannot hold. Save the two apart: "
+                "the original fit with fit.save(path), and the draws with idata.to_netcdf(path)."
+            )
+        solution, packer = self._solution, Packer()
+        if isinstance(solution.posterior, DensePosterior):  # N x N, and quick to compute again
+            solution = replace(solution, posterior=None)  # type: ignore[arg-type]
+        parts = {"readings": self._sample, "solution": solution, "lam": self._lam_choice}
+        contents = {name: packer.pack(part, f"/{name}") for name, part in parts.items()}
+        storage.write(path, contents, packer.arrays)
+
+
+def saved_parts(path: str | os.PathLike[str]) -> tuple[Sample, Solution, Lam]:
+    """The readings, the solution and the choice of lam in a file from `Saving.save`."""
+    contents, arrays = storage.read(path)
+    unpacker = Unpacker(arrays)
+    try:
+        parts = {name: unpacker.unpack(part, f"/{name}") for name, part in contents.items()}
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{os.fspath(path)!r} holds something that this bayesmean does not know: {error}. "
+            "Upgrade bayesmean."
+        ) from error
+    sample, solution = parts["readings"], parts["solution"]
+    if solution.posterior is None:
+        with task("Loading"):
+            solution = densely(solution, sample.curves())
+    return sample, solution, parts["lam"]

@@ -1,0 +1,15 @@
+"""The entry point for saved fits."""
+
+import os
+
+from bayesmean.results.fit import Fit
+from bayesmean.results.saving import saved_parts
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit from a file that `Fit.save` wrote. Nothing in the file is run as code.
+
+    Raises:
+        ValueError: if the file is damaged, is not a saved fit, or is from a newer bayesmean.
+    """
+    return Fit._of(*saved_parts(path))

@@ -1,0 +1,102 @@
+"""The file that holds a fit: netCDF, written whole or not at all, and sealed with a checksum."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, TypeAlias
+
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+# The seal follows the netCDF data, where readers ignore it. It can thus be checked before HDF5
+# parses anything, which on a damaged file may crash, hang or return wrong numbers.
+_MARK = b"\nbayesmean sha256 "
+_SEAL_BYTES = len(_MARK) + 64
+_CHUNK_BYTES = 1 << 24
+_NETCDF_TYPES = {"f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"}
+
+
+def write(path: str | os.PathLike[str], contents: object, arrays: Arrays) -> None:
+    """Write JSON values and named arrays. A file that is replaced passes on its permissions."""
+    import h5netcdf
+
+    target = _destination(path)
+    with TemporaryDirectory(prefix=".bayesmean-", dir=target.parent) as private:
+        draft = Path(private, "draft.nc")
+        with h5netcdf.File(draft, "w") as netcdf:
+            netcdf.attrs["format"] = "bayesmean fit"
+            netcdf.attrs["format_version"] = FORMAT_VERSION
+            netcdf.attrs["contents"] = json.dumps(contents, allow_nan=False)
+            for name, array in arrays.items():
+                dims = tuple(f"{name.rpartition('/')[2]}_{k}" for k in range(array.ndim))
+                dtype = kind if (kind := array.dtype.str[1:]) in _NETCDF_TYPES else "f8"
+                netcdf.create_variable(name, dims, data=array.astype(dtype, copy=False))
+        with draft.open("r+b") as file:
+            file.write(_seal(file, draft.stat().st_size))
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, Arrays]:
+    """What `write` was given, if the file is intact and of a version that is known."""
+    import h5netcdf
+
+    source = Path(path).expanduser()
+    with source.open("rb") as file:
+        _check_seal(file, str(source))
+        with h5netcdf.File(file, "r") as netcdf:
+            if (version := netcdf.attrs["format_version"]) > FORMAT_VERSION:
+                raise ValueError(
+                    f"{str(source)!r} has format version {version}, and this bayesmean reads up "
+                    f"to version {FORMAT_VERSION}. Upgrade bayesmean."
+                )
+            return json.loads(netcdf.attrs["contents"]), _variables(netcdf)
+
+
+def _destination(path: str | os.PathLike[str]) -> Path:
+    """The file to replace, behind any links. A rename alone would replace too much."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r}. Create it first.")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{str(target)!r} is not a file. Give a file name, such as 'fit.nc'.")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise PermissionError(f"{str(target)!r} cannot be written to. Save under another path.")
+    return target
+
+
+def _seal(file: BinaryIO, length: int) -> bytes:
+    """The seal for the first ``length`` bytes, after which the file is left positioned."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    for start in range(0, length, _CHUNK_BYTES):
+        digest.update(file.read(min(_CHUNK_BYTES, length - start)))
+    return _MARK + digest.hexdigest().encode()
+
+
+def _check_seal(file: BinaryIO, name: str) -> None:
+    length = file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0))
+    found = file.read()
+    if not found.startswith(_MARK):
+        raise ValueError(
+            f"{name!r} is not a file from fit.save, or it has been cut short or rewritten. Use "
+            "another copy. Results of fit.sample are read with arviz.from_netcdf."
+        )
+    if found != _seal(file, length):
+        raise ValueError(f"{name!r} is damaged: its checksum does not match. Use another copy.")
+
+
+def _variables(group: Any) -> Arrays:
+    arrays = {variable.name: variable[...] for variable in group.variables.values()}
+    for child in group.groups.values():
+        arrays |= _variables(child)
+    return arrays

@@ -1,0 +1,112 @@
+import os
+import runpy
+import stat
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayesmean as bm
+from bayesmean.results import storage
+
+HERE = Path(__file__).parent
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return bm.load(HERE / "version-1.nc")
+
+
+@pytest.fixture
+def path(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+def test_a_version_1_file_gives_the_answers_it_gave(fit):
+    found = runpy.run_path(HERE / "make_version_1.py")["answers"](fit)
+    expected = pd.read_csv(HERE / "version-1.csv", index_col=[0, 1])
+    assert [(group, str(time)) for group, time in found.index] == expected.index.tolist()
+    np.testing.assert_allclose(found[expected.columns], expected, rtol=1e-6)
+
+
+def test_the_file_is_ordinary_netcdf(fit, path):
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        assert tree.attrs["format_version"] == 1
+        np.testing.assert_array_equal(tree["solution/hyperparameters"], fit._solution.theta)
+
+
+def test_any_flipped_bit_or_lost_tail_is_noticed(path):
+    whole = path.read_bytes()
+    for at in [*range(0, len(whole), 997), len(whole) - 70, len(whole) - 1]:
+        for broken in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]):
+            path.write_bytes(broken)
+            with pytest.raises(ValueError, match=r"fit\.nc' is (damaged|.* cut short)"):
+                bm.load(path)
+
+
+def test_other_files_are_refused(path):
+    xr.Dataset({"y": ("t", [1.0])}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ValueError, match=r"not a file from fit\.save"):
+        bm.load(path)
+
+
+def test_newer_files_are_refused(fit, path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(storage, "FORMAT_VERSION", 2)
+        fit.save(path)
+    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+        bm.load(path)
+    storage.write(path, {"solution": {"kind": "wavelets"}}, {})
+    with pytest.raises(ValueError, match=r"'wavelets'.*Upgrade"):
+        bm.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(fit, path, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        replace(fit, _lam_choice=1.0).save(path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_bad_destinations_are_named(fit, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no folder .*absent"):
+        fit.save(tmp_path / "absent" / "fit.nc")
+    with pytest.raises(FileExistsError, match="is not a file"):
+        fit.save(tmp_path)
+
+
+@posix
+def test_permissions_follow_the_umask_or_the_replaced_file(fit, path):
+    (usual := path.with_name("usual")).touch()
+    assert path.stat().st_mode == usual.stat().st_mode
+    path.chmod(0o600)
+    fit.save(path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@posix
+def test_a_link_stays_a_link(fit, path):
+    (link := path.with_name("latest.nc")).symlink_to(path)
+    replace(fit, _lam_choice=1.0).save(link)
+    assert (link.is_symlink(), bm.load(path).lam) == (True, 1.0)
+
+
+def test_what_cannot_be_stored_is_refused(fit, path):
+    @dataclass(frozen=True)
+    class Homemade(bm.effects.Matern):
+        pass
+
+    with pytest.raises(ValueError, match="Save the two apart"):
+        replace(fit, _target=replace(fit._target, source=object())).save(path)
+    homemade = bm.fit(np.random.default_rng(0).random((6, 5)), t=range(5), curve_effect=Homemade())
+    with pytest.raises(TypeError, match=r"holds a Homemade.*pickle"):
+        homemade.save(path)
