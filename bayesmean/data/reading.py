@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesmean.data.column import Column, column, is_polars
@@ -75,9 +76,12 @@ def read(
         values = source.get(y, "y")
         precisions = None if weights is None else source.get(weights, "weights")
         axes = source.axes(t)
-        return _read_long(
+        sample = _read_long(
             values, Request(axes, values.name, ids, groups, terms, precisions, domain, period)
         )
+        rows = y if data is None else data
+        labelled = isinstance(rows, pd.DataFrame | pd.Series)
+        return replace(sample, row_labels=rows.index.copy(deep=True) if labelled else None)
 
     if isinstance(data, xr.DataArray):
         wide = from_data_array(data, t, weights)

@@ -200,6 +200,7 @@ class Sample:
         source_rows: (N,) for long data, the caller's row behind each reading of `curves`.
         unread: the ids of new subjects without readings, and a design row for each that holds
             its group and covariates. Only `Schema.encode` keeps such subjects.
+        row_labels: for long pandas data, the index of all the caller's rows.
     """
 
     schema: Schema
@@ -209,6 +210,7 @@ class Sample:
     independent: bool
     source_rows: Ints | None
     unread: tuple[Ints, Design]
+    row_labels: pd.Index | None = None
 
     @property
     def n(self) -> int:
