@@ -13,12 +13,14 @@ from bayesmean._types import Floats
 
 #: For zero lines, guides and whatever belongs to no group.
 GREY = "#555555"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1.5}
 
 # Okabe and Ito's colours, which stay apart under colour blindness, then three of Tol's.
 _COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
     *("#882255", "#999933", "#332288"),
 )
+_MOST_INSIDE = 10  # entries of a legend that lies on the plot
 _SPAN_UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 
 
@@ -45,14 +47,11 @@ def axes_or_new(ax: Axes | None) -> Axes:
 def tidy(ax: Axes) -> Axes:
     """Open the frame, and give the axes a legend if anything on them has a label."""
     ax.spines[["top", "right"]].set_visible(False)
-    if labels := ax.get_legend_handles_labels()[1]:
-        ax.legend(
-            loc="best",
-            ncols=1 + len(labels) // 12,
-            fontsize="small",
-            framealpha=0.8,
-            edgecolor="none",
-        )
+    if count := len(ax.get_legend_handles_labels()[1]):
+        place: dict[str, Any] = {"loc": "best"}
+        if count > _MOST_INSIDE:
+            place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + count // 20}
+        ax.legend(fontsize="small", framealpha=0.8, edgecolor="none", **place)
     return ax
 
 

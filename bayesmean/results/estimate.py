@@ -9,7 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._runtime import task
+from bayesmean.data import Sample
 from bayesmean.results import features
+from bayesmean.results.plotting import Bands, plot_curves, plot_surfaces
 from bayesmean.results.target import Target
 
 
@@ -97,6 +99,66 @@ class Estimate:
     def area(self, start: Any = None, end: Any = None, prob: float = 0.95) -> xr.Dataset:
         """The integral from ``start`` to ``end`` (by default the domain's), with its interval."""
         return features.area(self._target, start, end, prob)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        t: Any = None,
+        prob: float = 0.95,
+        deriv: int = 0,
+        bands: Bands = "both",
+        curves: bool = True,
+        mark: xr.Dataset | list[xr.Dataset] | None = None,
+        color: Any = None,
+        label: str | None = None,
+    ) -> Any:
+        """Draw the estimate within its bands, with a colour for each group.
+
+        A contrast also shows zero, and where its simultaneous band leaves that out. A surface is
+        drawn as maps of the estimate and its sd, and takes only ``ax``, ``prob`` and ``label``.
+
+        Args:
+            ax: the matplotlib Axes to draw on; by default those of a new figure. For a surface,
+                one or two for each group.
+            t: the times at which to draw it.
+            prob: the level of the bands.
+            deriv: which derivative to draw.
+            bands: "pointwise", "simultaneous", "both" or None.
+            curves: whether to draw the data behind a fit's mean. Of large data a random part is
+                drawn, far outliers are left off the scale, and the legend says so.
+            mark: what `peak` or `area` returned, or a list of those, to show on the curve.
+            color: a colour, or a list with one for each group.
+            label: the estimate's name in the legend.
+
+        Returns:
+            The Axes; for a surface, an array of them with a row for each group.
+        """
+        target, tested = self._target, isinstance(self, Contrast)
+        if len(target.schema.axes) > 1:
+            given = {"t": t, "mark": mark, "color": color}
+            unused = {name: value is not None for name, value in given.items()}
+            unused |= {"deriv": deriv != 0, "bands": bands != "both"}
+            return plot_surfaces(target, ax, prob, label, unused)
+        if label is None and target.groups is None:
+            label = "difference" if tested else "estimate" if self._data() is None else "mean"
+        return plot_curves(
+            target,
+            ax,
+            t=t,
+            prob=prob,
+            deriv=deriv,
+            bands=bands,
+            sample=self._data() if curves else None,
+            mark=mark,
+            color=color,
+            label=label,
+            tested=tested,
+        )
+
+    def _data(self) -> Sample | None:
+        """The curves of which this is the mean, if it is one."""
+        return None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._target.name}>"

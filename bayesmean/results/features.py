@@ -37,7 +37,8 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
         limits = {"": best, "_lower": np.minimum(lower, best), "_upper": np.maximum(upper, best)}
         for suffix, values in limits.items():
             out[name + suffix] = ("group", axis.unscale(values) if name == "time" else values)
-    found = xr.Dataset(out, attrs={"long_name": target.title(deriv), "prob": prob})
+    title, kind = target.title(deriv), "trough" if trough else "peak"
+    found = xr.Dataset(out, attrs={"long_name": title, "curve": title, "kind": kind, "prob": prob})
     if target.groups is None:
         return found.isel(group=0)
     return found.assign_coords(group=("group", target.groups))
@@ -54,7 +55,9 @@ def area(target: Target, start: Any, end: Any, prob: float) -> xr.Dataset:
     belief = target.belief(low + (high - low) * nodes[:, None], 0, joint=True, calibrate=True)
     total = belief.summed(np.full(len(nodes), (high - low) * axis.length / len(nodes)))
     name = f"{target.name} * {axis.unit or axis.name}"
-    return NO_POINTS.band(total, target.leading, prob, False, name)
+    found = NO_POINTS.band(total, target.leading, prob, False, name)
+    ends = xr.Variable("end", axis.unscale([low, high]))
+    return found.assign_coords(start=ends[0], end=ends[1]).assign_attrs(curve=target.name)
 
 
 def stretches(target: Target, t: Any, prob: float) -> pd.DataFrame:

@@ -1,0 +1,246 @@
+"""A fit in words and numbers, as text and as HTML."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html import escape
+from typing import TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from bayesmean.results.fitted import Fitted
+from bayesmean.study.rates import phase_boundary
+
+Rows: TypeAlias = Iterator[tuple[str, str]]
+
+_WIDTH = 88
+_MOSTLY = 0.75  # the share of a common design's readings from which the rest count as gaps
+_CHOICES = {
+    "ml": "by marginal likelihood",
+    "cv": "by leaving out one curve at a time",
+    "gcv": "by generalised cross-validation",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A table that shows itself as text in a terminal and as HTML in a notebook.
+
+    Attributes:
+        title: what was fitted.
+        sections: each heading, with its rows of a name and a text.
+    """
+
+    title: str
+    sections: dict[str, list[tuple[str, str]]]
+
+    def __repr__(self) -> str:
+        indent = 4 + min(max(len(name) for rows in self.sections.values() for name, _ in rows), 28)
+        lines = [self.title]
+        for heading, rows in self.sections.items():
+            lines += ["", heading]
+            for name, text in rows:
+                lines += textwrap.wrap(
+                    text,
+                    _WIDTH,
+                    initial_indent=f"  {name}  ".ljust(indent),
+                    subsequent_indent=" " * indent,
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        cell = "text-align:left;vertical-align:top;padding:0.15em 0.8em"
+        lines = [f'<caption style="{cell};caption-side:top"><b>{_html(self.title)}</b></caption>']
+        for heading, rows in self.sections.items():
+            rule = "padding-top:0.7em;border-bottom:1px solid #8888"
+            lines.append(f'<tr><th colspan="2" style="{cell};{rule}">{_html(heading)}</th></tr>')
+            lines += [
+                f'<tr><td style="{cell};white-space:nowrap">{_html(name)}</td>'
+                f'<td style="{cell}">{_html(text)}</td></tr>'
+                for name, text in rows
+            ]
+        look = "max-width:52em;border-collapse:collapse;table-layout:auto"
+        body = "\n".join(lines)
+        return f'<table class="tex2jax_ignore mathjax_ignore" style="{look}">\n{body}\n</table>'
+
+
+def _html(text: str) -> str:
+    """Text as typed. Notebooks look for mathematics between dollars within one element."""
+    return escape(text).replace("$", "<span>$</span>")
+
+
+def summarise(fit: Fitted, components: xr.Dataset) -> Summary:
+    """The summary of a fit, from numbers that it already holds."""
+    schema = fit._sample.schema
+    title = f"Mean of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
+    sections = {
+        "Data": _data(fit),
+        "Mean": _mean(fit),
+        "Covariates": _covariates(fit),
+        "Variance components": _components(fit, components),
+        "What it means": _meaning(fit),
+    }
+    filled = {heading: list(rows) for heading, rows in sections.items()}
+    return Summary(title, {heading: rows for heading, rows in filled.items() if rows})
+
+
+def lam_choice(fit: Fitted) -> str:
+    """How lam was chosen."""
+    choice = fit._lam_choice
+    if isinstance(choice, str):
+        return _CHOICES[choice]
+    return "fixed" if choice else "fixed: the mean interpolates"
+
+
+def _data(fit: Fitted) -> Rows:
+    sample, survey = fit._sample, fit._solution.survey
+    schema = sample.schema
+    yield "design", _design(fit)
+    named = "" if schema.curve_name is None else f" ({schema.curve_name})"
+    yield "curves", f"n = {survey.n:,}{named}"
+    dropped = f"; {sample.dropped:,} dropped as missing or of zero weight" if sample.dropped else ""
+    yield "readings", f"N = {survey.size:,}{dropped}"
+    equal = survey.size == survey.n * survey.longest
+    spread = "" if equal else f" (harmonic mean; at most {survey.longest:,})"
+    yield "per curve", f"m = {_number(survey.harmonic_size, 3)}{spread}"
+    for axis in schema.axes:
+        ends = [x if axis.unit else f"{x:,.10g}" for x in axis.unscale([0, 1])]
+        yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
+    if schema.levels is not None:
+        counts = zip(schema.levels, survey.group_curves, strict=True)
+        listed = ", ".join(f"{level} (n = {count:,})" for level, count in counts)
+        yield "groups", f"{schema.group_name}: {listed}"
+    if schema.weight_name is not None:
+        yield "weights", schema.weight_name
+
+
+def _design(fit: Fitted) -> str:
+    survey = fit._solution.survey
+    times, distinct = "times" if survey.sample.shape[1] == 1 else "points", len(survey.sample)
+    if survey.n == 1:
+        return "a single curve"
+    if survey.n == survey.size:
+        return "independent: single readings"
+    if survey.common or _long_and_alike(fit):
+        count = distinct if survey.complete else survey.longest
+        return f"common: every curve is read at the same {count:,} {times}"
+    if survey.complete and _MOSTLY <= survey.size / (survey.n * distinct) <= 1:
+        return f"common, with gaps: the curves share {distinct:,} {times}"
+    distinct_text = f"{distinct:,}" if survey.complete else f"at least {distinct:,}"
+    return f"independent: curves have their own {times} ({distinct_text} distinct)"
+
+
+def _long_and_alike(fit: Fitted) -> bool:
+    """Whether curves too long for the survey share their times, going by the first and last."""
+    survey = fit._solution.survey
+    if survey.complete or survey.size != survey.n * survey.longest:
+        return False
+    if survey.longest < len(survey.sample):
+        return False
+    first, last = np.split(fit._sample.curves([0, survey.n - 1]).design.t, 2)
+    return np.array_equal(first, last)
+
+
+def _mean(fit: Fitted) -> Rows:
+    mean = fit._solution.model.mean
+    kind = "thin-plate" if mean.prior.dims > 1 else "periodic" if mean.prior.periodic else "natural"
+    degree = ("linear", "cubic", "quintic", "septic")[mean.prior.order - 1]
+    yield (
+        "order",
+        f"{mean.prior.order} ({kind} {'' if mean.prior.dims > 1 else degree + ' '}spline)",
+    )
+    yield "lam", f"{fit.lam:.3g}, {lam_choice(fit)}"
+    total = " in all" if mean.terms > 1 else ""
+    yield "edf", f"{fit.edf:,.1f} effective degrees of freedom{total}"
+    yield "log likelihood", f"{fit.log_marginal_likelihood:,.2f} (marginal)"
+
+
+def _covariates(fit: Fitted) -> Rows:
+    coding = fit._sample.schema.coding
+    if not coding.terms:
+        return
+    if not all(coding.smooth):
+        table = fit.coefficients()
+        columns = (table[key].to_numpy() for key in ("covariate", "estimate", "lower", "upper"))
+        for name, *values in zip(*columns, strict=True):
+            yield name, "{} (95% interval {} to {})".format(*map(_number, values))
+    smooth = [name for name, varies in zip(coding.columns, coding.smooth, strict=True) if varies]
+    for name, log_lam in zip(smooth, fit._solution.theta[1:], strict=False):
+        yield (
+            name,
+            f"smooth in time, lam {np.exp(log_lam) if fit.lam else 0:.3g}, {lam_choice(fit)}",
+        )
+    yield "mean given at", coding.describe()
+
+
+def _components(fit: Fitted, components: xr.Dataset) -> Rows:
+    axes, polynomial = fit._sample.schema.axes, fit._solution.model.polynomial
+    lengths = components["length_scale"].to_numpy().reshape(-1, len(axes))
+    names, sds = components["component"].to_numpy().tolist(), components["sd"].to_numpy()
+    for name, sd, length in zip(names, sds, lengths, strict=True):
+        text = f"sd {_number(sd)}"
+        if np.isfinite(length).all():
+            text += ", length scale " + ", ".join(
+                _number(x, 3)
+                + (" days" if axis.unit else "")
+                + f" in {axis.name}" * (len(axes) > 1)
+                for x, axis in zip(length, axes, strict=True)
+            )
+        elif name == repr(polynomial) and components.sizes["term"] > 1:
+            text += " on average" + _line(components["polynomial_covariance"].to_numpy())
+        yield name, text
+
+
+def _line(covariance: np.ndarray) -> str:
+    """A random line as mixed-model software reports it; nothing for other polynomials."""
+    if len(covariance) != 2:
+        return ""
+    intercept, slope = np.sqrt(covariance.diagonal())
+    return (
+        f" (intercept sd {_number(intercept)}, slope sd {_number(slope)}, "
+        f"correlation {covariance[0, 1] / (intercept * slope):.2f})"
+    )
+
+
+def _meaning(fit: Fitted) -> Rows:
+    survey, prior = fit._solution.survey, fit._solution.model.mean.prior
+    if survey.n == 1:
+        text = (
+            "With one curve, the band is for that curve's own smooth trend under independent "
+            "noise. It says nothing of how other curves would differ."
+        )
+        yield "band", text
+    elif survey.n == survey.size:
+        text = (
+            "With one reading in each curve, the band is for the mean of independent readings. "
+            "The noise includes the variation between curves."
+        )
+        yield "band", text
+    else:
+        boundary = float(phase_boundary(survey.n, prior.order, prior.dims))
+        dense = survey.harmonic_size >= boundary
+        advice = (
+            "The squared error falls as 1/n: more curves help, more readings of each do little."
+            if dense
+            else "The readings limit the error: more readings of each curve still help."
+        )
+        text = (
+            f"m = {_number(survey.harmonic_size, 3)} is {'above' if dense else 'below'} the phase "
+            f"boundary n^({prior.dims}/{2 * prior.order}) = {_number(boundary, 3)}, which holds "
+            f"up to a constant. {advice}"
+        )
+        yield "dense data" if dense else "sparse data", text
+    if fit._target.source is not fit._solution:
+        text = (
+            "Means, bands and covariate effects come from PyMC draws. lam, edf and the variance "
+            "components are those of the fit from which sampling started."
+        )
+        yield "PyMC", text
+
+
+def _number(value: float, digits: int = 4) -> str:
+    """So many significant digits, and all those before the point up to a billion."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
