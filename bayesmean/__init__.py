@@ -12,6 +12,7 @@ from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fit import Fit
+from bayesmean.results.plotting import plot_band
 from bayesmean.study.rates import minimax_rate, phase_boundary
 from bayesmean.study.simulation import simulate, true_mean
 
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "minimax_rate",
     "phase_boundary",
+    "plot_band",
     "show_progress",
     "simulate",
     "smooth",
