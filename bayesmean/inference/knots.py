@@ -52,7 +52,7 @@ class Candidates:
     def rounded(self, count: int, most: int) -> int:
         """So many knots within the limit, or all the points if those are not many more."""
         whole = self.exhausted(min(max(3 * count // 2, 64), most))
-        return len(self.points) if whole else min(count, most)
+        return len(self.points) if whole else count if 3 * count < 2 * most else most
 
     def basis(self, count: int) -> Basis:
         """The basis on about so many knots."""

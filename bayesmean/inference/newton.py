@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 2.0
+_FLAT = 1e-4  # added to the curvature, so that the search does not drift along a plateau
 _NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
 
 
@@ -73,7 +74,7 @@ def _step(gradient: Floats, curvature: Floats, free: Bools, reach: float) -> tup
     values, vectors = np.linalg.eigh(curvature[free][:, free])
     values, slopes = np.abs(values), gradient[free] @ vectors
     # Damping each direction by its slope bounds its step, and leaves short steps nearly whole.
-    moves = [-slopes / (np.hypot(values, slopes / r) + 1e-300) for r in (reach, _LONGEST_STEP)]
+    moves = [-slopes / (np.hypot(values, slopes / r) + _FLAT) for r in (reach, _LONGEST_STEP)]
     step = np.zeros_like(gradient)
     step[free] = vectors @ moves[0]
     return step, float(-slopes @ moves[1] / 2)

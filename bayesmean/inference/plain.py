@@ -1,7 +1,7 @@
 """Marginal likelihood for the paper's estimator, with sigma profiled out, in O(N) steps a pass."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from bayesmean._types import Floats
 from bayesmean.data.curves import offsets, ranges
 from bayesmean.inference.newton import Point, minimise
 from bayesmean.inference.problem import Problem
-from bayesmean.inference.spectrum import lowest
 from bayesmean.model.model import LOG_LAM_BOUNDS, NOISE_FLOOR
 from bayesmean.solvers.bundles import Bundle
 from bayesmean.solvers.state_space import Series, Smoothed, smooth
@@ -60,21 +59,25 @@ class PlainLikelihood:
                 break
         return best if series is self.series else self._climb(best, 1e-4)
 
-    def _scan(self) -> Point[Smoothed]:
-        """The best of a grid of lams, from nearly a polynomial to nearly the interpolant."""
+    @cached_property
+    def _grid(self) -> Floats:
+        """(k, 1) falling log lams, from as good as a polynomial to as good as the interpolant."""
         t = self.series.t
         span = np.log(max(t[-1] - t[0], 1e-10))
-        resolutions = np.arange(-1.5, np.log(np.pi * len(t)) + 3, 0.5)
+        resolutions = np.arange(-2.5, np.log(np.pi * len(t)) + 3, 0.5)[:, None]
         log_lams = (2 * self.order - 1) * span - 2 * self.order * resolutions
-        points = [self.at(x) for x in log_lams.clip(*LOG_LAM_BOUNDS)[:, None]]
-        return points[
-            int(lowest(np.arange(len(points)) * 1.0, np.array([p.value for p in points])))
-        ]
+        return np.asarray(log_lams.clip(*LOG_LAM_BOUNDS))
+
+    def _scan(self) -> Point[Smoothed]:
+        """The best point of the grid; of several that are as good, the smoothest."""
+        points = [self.at(x) for x in self._grid]
+        least = min(point.value for point in points)
+        return next(point for point in points if point.value <= least + 1e-6)
 
     def _climb(self, start: Point[Smoothed], tolerance: float) -> Point[Smoothed]:
         # The expected curvature of a spline's deviance in log lam is about edf / 2r.
         curvature = max(start.result.edf - self.order, 1e-3) / (2 * self.order)
-        limits = np.array(LOG_LAM_BOUNDS)[:, None]
+        limits = np.array([LOG_LAM_BOUNDS[:1], self._grid[0]])
         return minimise(partial(self.at, curvature=curvature), start.x, limits, tolerance)
 
     def _coarsenings(self) -> list[Series]:

@@ -37,8 +37,9 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     """The optimum on a basis of at least ``fewest`` knots that is fine enough for the data."""
     candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
     line = model.mean.prior.dims == 1
-    # Surfaces converge slowly in the knots, and what is left out is carried by the remainder.
-    settled = 0.04 if line else 0.3
+    # Twice the knots cut the error about 2^(2r-1) times, and the aim is a hundredth of an sd.
+    # Surfaces converge too slowly for that; what they leave out is carried by the remainder.
+    settled = min(0.01 * 2 ** (2 * model.mean.prior.order - 1), 0.07) if line else 0.3
     count = max(_first_count(candidates, model, most), min(fewest, most))
     likelihood = problem.likelihood(model, candidates.basis(count))
     spread, log_tau2 = pilot(likelihood)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.inference.newton import Point, minimise
 from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
-from bayesmean.model.model import NOISE_FLOOR, Model
+from bayesmean.model.model import LOG_LAM_BOUNDS, NOISE_FLOOR, Model
 from bayesmean.solvers.blocks import Factored
 from bayesmean.solvers.knot_space import Conditional, Derivatives, Likelihood, over_curves
 from bayesmean.solvers.stacks import Stack
@@ -20,7 +20,7 @@ def pilot(likelihood: Likelihood) -> tuple[float, Floats]:
     """The spread of y about a mean that ignores the curves, and that mean's log tau^2."""
     model = replace(likelihood.model, effect=None, spread=1.0)
     plain = replace(likelihood, model=model, stacks=likelihood.stacks.map(_without_effect))
-    theta = np.append(np.full(model.mean.lams, middling_lam(likelihood)), 0.0)
+    theta = np.append(np.full(model.mean.lams, -5.0 * model.mean.prior.order), 0.0)
     if model.mean.terms > 1:
         _check_identified(plain, theta)
     theta = rescan(plain.at(theta), rescale=True)
@@ -55,14 +55,6 @@ def _without_effect(stacks: list[Stack]) -> list[Stack]:
     ]
 
 
-def middling_lam(likelihood: Likelihood) -> float:
-    """A log lam at which about half of the basis is used."""
-    penalised = likelihood.basis.precision[likelihood.basis.precision > 0]
-    if not len(penalised):
-        return 0.0
-    return float(-np.log(len(likelihood.basis) * np.sort(penalised)[len(penalised) // 2]))
-
-
 def first_guess(likelihood: Likelihood, log_tau2: Floats) -> Floats:
     """A theta from the pilot's tau, with the noise shrunk to what the effect leaves."""
     model = likelihood.model
@@ -73,18 +65,37 @@ def first_guess(likelihood: Likelihood, log_tau2: Floats) -> Floats:
 
 
 def rescan(conditional: Conditional, rescale: bool) -> Floats:
-    """Theta with all lams moved together to their best over the whole range.
+    """Theta with each lam moved to its best over the whole range, if that gains anything.
 
     The likelihood can have several peaks in lam, which a local search would miss. With
     ``rescale`` sigma moves too, to the best multiple of V.
     """
-    spectrum = Spectrum.of(conditional, conditional.penalty > 0)
-    shift = lowest(SHIFTS, spectrum.deviances(SHIFTS, rescale))
-    theta, lams = conditional.theta.copy(), conditional.likelihood.model.mean.lams
-    theta[:lams] += shift
+    likelihood, theta = conditional.likelihood, conditional.theta.copy()
+    lams, middle = likelihood.model.mean.lams, middling_lam(conditional)
+    for k in range(lams):
+        now, theta[k] = theta[k], middle
+        spectrum = Spectrum.of(
+            conditional.with_lam(theta[:lams]), likelihood.lam_of_coefficient == k
+        )
+        deviances = spectrum.deviances(np.append(SHIFTS, now - middle), rescale)
+        gains = deviances[-1] - deviances.min() > 0.05
+        theta[k] = middle + lowest(SHIFTS, deviances[:-1]) if gains else now
+        if not len(spectrum.scores):  # as few times as the polynomial takes: nothing calls for more
+            theta[k] = LOG_LAM_BOUNDS[1]
     if rescale:
-        theta[lams] += np.log(spectrum.quadratics(np.array([shift]))[0] / spectrum.freedom) / 2
+        theta[lams] += (
+            np.log(spectrum.quadratics(theta[k : k + 1] - middle)[0] / spectrum.freedom) / 2
+        )
     return theta
+
+
+def middling_lam(conditional: Conditional) -> float:
+    """A log lam at which the data and the prior weigh about the same on the smoother functions."""
+    first = np.flatnonzero(conditional.likelihood.lam_of_coefficient == 0)
+    if not len(first):
+        return float(conditional.theta[0])
+    ratios = conditional.normal.gram.diagonal()[first] / conditional.penalty[first]
+    return float(conditional.theta[0] + np.log(np.sort(ratios)[-1 - len(first) // 4] + 1e-300))
 
 
 def bounds(model: Model, lam: float | None) -> Floats:
@@ -97,7 +108,7 @@ def bounds(model: Model, lam: float | None) -> Floats:
 
 def maximise(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
     """Climb from theta to the optimum, with lam fixed if it is given."""
-    limits, lams = bounds(likelihood.model, lam), likelihood.model.mean.lams
+    limits = bounds(likelihood.model, lam)
 
     def objective(x: Floats) -> Optimum:
         conditional = likelihood.at(x)
@@ -111,7 +122,7 @@ def maximise(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance
     optimum = minimise(objective, theta, limits, tolerance)
     if lam is None:
         theta = rescan(optimum.result[0], rescale=False)
-        if np.abs(theta - optimum.x)[:lams].max() > 1:
+        if (theta != optimum.x).any():
             other = minimise(objective, theta, limits, tolerance)
             return min(optimum, other, key=lambda point: point.value)
     return optimum

@@ -102,9 +102,8 @@ class Model:
     def variances(self, theta: Floats) -> Variances:
         log_lam, log_sigma, entries, *others = (theta[where] for where in self.slices)
         sigma2 = float(np.exp(2 * log_sigma[0])) * self.spread**2
-        matrix, slopes = np.zeros((0, 0)), np.zeros((0, 0, 0))
-        if self.polynomial:
-            matrix, slopes = self.polynomial.covariance(entries)
+        none = np.zeros((0, 0)), np.zeros((0, 0, 0))
+        matrix, slopes = self.polynomial.covariance(entries) if self.polynomial else none
         processes = []
         for process, own in zip(self.processes, others, strict=True):
             scaled = own.copy()

@@ -6,12 +6,11 @@ from math import factorial
 import numpy as np
 from numba import njit
 from numpy.polynomial.legendre import leggauss
-from scipy.linalg import lapack
 
 from bayesmean._types import Floats
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.solvers.basis import Basis
-from bayesmean.solvers.ragged import Ragged
+from bayesmean.solvers.ragged import Ragged, inverse_root
 from bayesmean.solvers.rows import Indices, SparseRows
 
 _quadrature = cache(leggauss)
@@ -26,10 +25,9 @@ class SplineBasis(Basis):
 
     def __init__(self, prior: SplinePrior, knots: Floats) -> None:
         self.prior, self.knots = prior, knots
-        self._z = z = knots[:, 0]
-        r = prior.order
+        z, r = self._z, prior.order
         wiggly = self._white_noise()
-        flat = np.zeros((len(wiggly), 0))
+        flat: Floats = np.zeros((len(wiggly), 0))
         for order in range(r, 2 * r):
             mass = self._widths(order)[:, None] / order
             if prior.periodic:
@@ -47,13 +45,19 @@ class SplineBasis(Basis):
         ends = [z[0] + share * (z[1] - z[0]), z[-1] - share * (z[-1] - z[-2])]
         self.sites = np.concatenate([z, *ends])[:, None]
 
+    @property
+    def _z(self) -> Floats:
+        return self.knots[:, 0]
+
     def _padded(self, order: int) -> Floats:
         """The knot vector of the B-splines of this order (degree + 1)."""
         count = len(self._z)
         if self.prior.periodic:
             turns, index = np.divmod(np.arange(1 - order, count + order), count)
             return np.asarray(self._z[index] + turns)
-        return self._z.take(np.arange(1 - order, count + order - 1), mode="clip")
+        # Spread out beyond the ends, so that derivatives there never divide by one small gap.
+        steps = np.arange(1, order) * (self._z[-1] - self._z[0]) / count
+        return np.concatenate([self._z[0] - steps[::-1], self._z, self._z[-1] + steps])
 
     def _widths(self, order: int) -> Floats:
         """The length of each B-spline's support."""
@@ -81,7 +85,7 @@ class SplineBasis(Basis):
         used = slice(None) if self.prior.periodic else slice(r - 1, len(self._z) - 1)
         out = np.zeros_like(gram[:, used])
         if out.size:
-            out[used] = lapack.dtrtri(lapack.dpotrf(gram[used, used])[0])[0]
+            out[used] = inverse_root(gram[used, used])[0]
         return out
 
     def local(self, t: Floats) -> SparseRows:

@@ -15,7 +15,6 @@ from operator import add
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import LinAlgError, lapack
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.partitions import Partitions
@@ -23,6 +22,7 @@ from bayesmean.model.mean import Mean, Query
 from bayesmean.model.model import Model, Variances
 from bayesmean.solvers.basis import Basis
 from bayesmean.solvers.blocks import Factored, Normal, Slopes
+from bayesmean.solvers.ragged import inverse_root
 from bayesmean.solvers.stacks import Stack
 
 T = TypeVar("T")
@@ -145,14 +145,11 @@ class Conditional:
         self.likelihood, self.theta, self.variances = likelihood, theta, variances
         self.factored, self.normal = factored, normal
         self.penalty = likelihood.penalty(variances)
-        upper, failed = lapack.dpotrf(normal.gram + np.diag(self.penalty))
-        if failed:
-            raise LinAlgError("The data do not determine the mean's coefficients.")
-        self.whitener: Floats = lapack.dtrtri(upper)[0]
+        self.whitener, logdet = inverse_root(normal.gram + np.diag(self.penalty))
         self.covariance = self.whitener @ self.whitener.T
         self.beta = self.whitener @ (normal.moment @ self.whitener)
         self.freedom = likelihood.size - likelihood.model.mean.flat_size
-        logdets = 2 * np.log(upper.diagonal()).sum() - np.log(self.penalty[self.penalty > 0]).sum()
+        logdets = logdet - np.log(self.penalty[self.penalty > 0]).sum()
         self._logdets = float(normal.logdet + logdets + self.freedom * np.log(2 * np.pi))
         self.roughness = float(self.penalty @ self.beta**2)
 
@@ -160,7 +157,9 @@ class Conditional:
         """The same V under other lams, which takes no pass over the curves."""
         theta = np.concatenate([log_lam, self.theta[len(log_lam) :]])
         variances = replace(self.variances, tau2=self.likelihood.model.variances(theta).tau2)
-        return Conditional(self.likelihood, theta, variances, self.factored, self.normal)
+        moved = Conditional(self.likelihood, theta, variances, self.factored, self.normal)
+        moved.quadratic = self.quadratic + (moved.penalty - self.penalty) @ (moved.beta * self.beta)
+        return moved
 
     @property
     def posterior(self) -> KnotPosterior:

@@ -62,12 +62,20 @@ class Ragged:
         for block in large:
             m = self.rows[block]
             span = slice(ends[block] - m * m, ends[block])
-            upper, failed = lapack.dpotrf(self.data[span].reshape(m, m).T)
-            logdets[block] = np.nan if failed else 2 * np.log(upper.diagonal()).sum()
-            out[span] = lapack.dtrtri(upper, overwrite_c=True)[0].T.ravel()
+            inverse, logdets[block] = inverse_root(self.data[span].reshape(m, m))
+            out[span] = inverse.T.ravel()
         if not np.isfinite(logdets.sum()):
             raise LinAlgError("A curve's covariance matrix is not positive definite.")
         return self.holding(out), logdets
+
+
+def inverse_root(matrix: Floats) -> tuple[Floats, float]:
+    """Upper triangular U with U U' the inverse of a symmetric matrix, and its log determinant."""
+    upper, failed = lapack.dpotrf(np.asfortranarray(matrix.T, dtype=np.float64))
+    if failed:
+        raise LinAlgError("A covariance matrix is not positive definite.")
+    logdet = 2 * float(np.log(upper.diagonal()).sum())
+    return lapack.dtrtri(upper, overwrite_c=True)[0], logdet
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
