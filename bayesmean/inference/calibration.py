@@ -112,7 +112,7 @@ def calibrate(
     for lam in range(mean.lams if average_lam else 0):
         if (penalised := likelihood.lam_of_coefficient == lam).any():
             spectrum, tau2 = Spectrum.of(conditional, penalised), conditional.variances.tau2[lam]
-            grid, weights = _lam_posterior(spectrum, conditional.penalty[penalised].min())
+            grid, weights = lam_posterior(spectrum, conditional.penalty[penalised].min())
             added = added + spectrum.scatter(grid, weights)
             median = np.interp(0.5, np.cumsum(weights) - weights / 2, grid)
             added_tau2[lam] = tau2 * np.expm1(-median)
@@ -123,7 +123,7 @@ def calibrate(
     )
 
 
-def _lam_posterior(spectrum: Spectrum, least_penalty: float) -> tuple[Floats, Floats]:
+def lam_posterior(spectrum: Spectrum, least_penalty: float) -> tuple[Floats, Floats]:
     """Shifts in log lam and their posterior weights, under a prior on tau that is flat.
 
     Far out, past both ten times the fitted tau and a prior as wide as y itself, it falls off like
