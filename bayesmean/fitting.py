@@ -1,5 +1,6 @@
 """The entry point: it checks the arguments and wires data, model and inference together."""
 
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,8 +10,10 @@ from bayesmean._runtime import task
 from bayesmean.data import REQUIRED, Sample, Schema, read
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import Lam, densely, estimate
+from bayesmean.inference.noise import fit_varying
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.search import CollinearError
+from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect, default_effect
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean
@@ -33,6 +36,7 @@ def fit(
     group: Any = None,
     covariates: Any = None,
     weights: Any = None,
+    noise: Literal["constant", "varying"] = "constant",
     domain: Any = None,
     period: Any = None,
     solver: Literal["auto", "dense"] = "auto",
@@ -60,6 +64,7 @@ def fit(
         group: gives each of its levels a mean of its own. It may vary within a curve.
         covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time.
         weights: the relative precision of each reading.
+        noise: "varying" lets the size of the noise change smoothly with time: see `Fit.noise_sd`.
         domain: (start, end) in the units of ``t``, or one pair for each axis. By default the
             data's range.
         period: the length of a cycle, over which the mean and the curves join smoothly.
@@ -69,7 +74,7 @@ def fit(
     Raises:
         ConvergenceError: if the search for the hyperparameters fails.
     """
-    lam = _checked(lam, curve_effect, solver)
+    lam = _checked(lam, curve_effect, noise, solver)
     with task("Fitting"):
         sample = read(
             data,
@@ -88,27 +93,38 @@ def fit(
                 f'{sample.size:,}. Use solver="auto", which gives the same answer.'
             )
         mean = _mean(sample.schema, order)
-        effect = _effect(sample, curve_effect)
-        problem = Problem.of(batches(sample), mean.groups, equalise=effect is None)
+        solve = partial(_solve, Model(mean, _effect(sample, curve_effect), sample.size), lam)
         if sample.size <= mean.flat_size:
             raise ValueError(
                 f"There are {sample.size} readings, and the unpenalised part of the mean alone "
                 f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
                 "add readings at more distinct times."
             )
-        try:
-            solution = estimate(problem, Model(mean, effect, sample.size), lam)
-        except CollinearError as error:
-            raise ValueError(_collinear(sample.schema, order, error.terms)) from None
+        if noise == "varying":
+            sample, solution, shape = fit_varying(sample, solve)
+        else:
+            solution, shape = solve(sample)[1], None
         if solver == "dense":
             solution = densely(solution, sample.curves())
-    return Fit._of(sample, solution, lam)
+    return Fit._of(sample, solution, lam, shape)
 
 
-def _checked(lam: object, curve_effect: object, solver: object) -> Lam:
+def _solve(model: Model, lam: Lam, sample: Sample) -> tuple[Problem, Solution]:
+    problem = Problem.of(batches(sample), model.mean.groups, equalise=model.effect is None)
+    try:
+        return problem, estimate(problem, model, lam)
+    except CollinearError as error:
+        raise ValueError(_collinear(sample.schema, model.mean.prior.order, error.terms)) from None
+
+
+def _checked(lam: object, curve_effect: object, noise: object, solver: object) -> Lam:
     """Refuse bad options before any work is done, and return lam."""
     if solver not in ("auto", "dense"):
         raise ValueError(f'solver must be "auto" or "dense", not {solver!r}.')
+    if noise not in ("constant", "varying"):
+        raise ValueError(f'noise must be "constant" or "varying", not {noise!r}.')
+    if noise == "varying" and lam == 0:
+        raise ValueError('lam=0 passes through the noise, so noise="varying" needs another lam.')
     if not isinstance(curve_effect, CurveEffect | None) and curve_effect != "auto":
         raise TypeError(
             'curve_effect must be "auto", None or a sum of effects, such as '

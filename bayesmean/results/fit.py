@@ -2,6 +2,7 @@
 
 from bayesmean.data import Sample
 from bayesmean.inference.estimation import Lam
+from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
 from bayesmean.results.planning import Planning
 from bayesmean.results.predicting import Predicting
@@ -14,5 +15,7 @@ class Fit(Showing, Predicting, Sampling, Planning, Saving):
     """A fitted mean curve. It never changes: each method returns something new."""
 
     @classmethod
-    def _of(cls, sample: Sample, solution: Solution, lam: Lam) -> "Fit":
-        return cls(cls._means(sample, solution), sample, lam)
+    def _of(
+        cls, sample: Sample, solution: Solution, lam: Lam, noise: NoiseShape | None = None
+    ) -> "Fit":
+        return cls(cls._means(sample, solution), sample, lam, noise)

@@ -12,6 +12,7 @@ from bayesmean._types import Floats
 from bayesmean.data import Sample
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import Lam
+from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect
@@ -26,6 +27,7 @@ class Fitted(Estimate):
 
     _sample: Sample
     _lam_choice: Lam
+    _noise: NoiseShape | None = None  # already folded into the sample's weights
 
     @staticmethod
     def _means(sample: Sample, solution: Solution) -> Target:

@@ -1,7 +1,235 @@
-"""The methods of a fit for single curves."""
+"""The methods of a fit for single curves: their trajectories, and how they vary."""
 
-from bayesmean.results.fitted import Fitted
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesmean._runtime import task
+from bayesmean._types import Floats
+from bayesmean.data import Sample
+from bayesmean.inference import components
+from bayesmean.inference.belief import Student
+from bayesmean.inference.singles import State
+from bayesmean.inference.trajectories import Trajectories, conditions
+from bayesmean.results.checking import Checking
+from bayesmean.results.grid import Grid, check_prob
+from bayesmean.results.subjects import chosen, newcomers
+from bayesmean.results.target import MOST_JOINT
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Curves times points in one prediction, whose four arrays then take 1.6 GB.
+MOST_PREDICTED = 50_000_000
+_MOST_DRAWN = 6  # curves in a plot, unless they are named
+_MEANS_AT_ONCE = 200
 
 
-class Predicting(Fitted):
-    """The methods of a fit for single curves."""
+class Predicting(Checking):
+    """A fit that answers for single curves."""
+
+    def predict(
+        self,
+        t: Any = None,
+        new: Any = None,
+        target: Literal["curve", "reading"] = "curve",
+        prob: float = 0.95,
+        curves: Any = None,
+    ) -> xr.Dataset:
+        """The trajectory of each fitted curve, or of new subjects, with a pointwise interval.
+
+        A trajectory is the mean plus the curve's own effect, and its interval holds the
+        uncertainty of both. Where the group or a covariate changes within a curve, the trajectory
+        is for their average over its readings.
+
+        Args:
+            t: where to evaluate it.
+            new: a long table or mapping of new subjects' readings, with the fitted column names;
+                without the curve column it is one subject. Nothing is refitted. Leave out the
+                time and the value for subjects without readings, as in ``{"sex": "f"}``;
+                ``{}`` is one such subject in each group, with average covariates.
+            target: "curve" for the trajectory itself, or "reading" for a further reading of
+                average weight, which adds the noise. For the mean, use `band`.
+            prob: how often the interval should hold its target.
+            curves: the label of one fitted curve, or a list of them; by default all.
+
+        Returns:
+            ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
+        """
+        return self._predict(self._subjects(new, curves), t, new is not None, target, prob)
+
+    def plot_curves(
+        self,
+        t: Any = None,
+        new: Any = None,
+        target: Literal["curve", "reading"] = "curve",
+        prob: float = 0.95,
+        curves: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw what `predict` gives, with the readings. By default, the first six fitted curves."""
+        from bayesmean.plots.curves import draw_curves
+
+        axis = self._target.axis("plot_curves")
+        if new is None and curves is None:
+            curves = self._sample.labels[:_MOST_DRAWN]
+        sample = self._subjects(new, curves)
+        read = sample.curves()
+        owners, times = np.repeat(read.ids, read.sizes), axis.unscale(read.design.t[:, 0])
+        predicted = self._predict(sample, t, new is not None, target, prob)
+        return draw_curves(predicted, owners, times, read.y, ax)
+
+    def covariance(self, t: Any = None) -> xr.DataArray:
+        """The covariance of a curve's departures from the mean, without noise, in units of y².
+
+        It lies over ``t`` and ``t_other``; on a surface each dimension has such a twin.
+        """
+        self._need_effect("covariance")
+        grid = self._target.grid(t)
+        if len(grid.t) > MOST_JOINT:
+            raise ValueError(
+                f"covariance takes at most {MOST_JOINT:,} points, and t has {len(grid.t):,}. "
+                "Pass fewer."
+            )
+        with task("Computing the covariance"):
+            matrix = components.covariance(self._states(), grid.t) * self._scale**2
+        first = grid.label({"covariance": matrix.diagonal()}, {})["covariance"]
+        other = first.rename({name: f"{name}_other" for name in {*first.dims, *first.coords}})
+        dims, coords = first.dims + other.dims, {**first.coords, **other.coords}
+        about = {"long_name": f"covariance of {self._target.name}"}
+        return xr.DataArray(matrix.reshape(first.shape * 2), coords, dims, "covariance", about)
+
+    def plot_covariance(self, t: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw `covariance` as a heat map."""
+        from bayesmean.plots.curves import draw_covariance
+
+        self._target.axis("plot_covariance")
+        return draw_covariance(self.covariance(t), ax)
+
+    def components(self, k: int | None = None) -> xr.Dataset:
+        """The principal components of `covariance`, and each curve's scores on them.
+
+        A curve's departure from the mean is the sum of ``score * function``. Each function has a
+        mean square of one over the domain, so scores are in units of y, whatever those of ``t``.
+
+        Args:
+            k: how many; by default as many as hold 95% of the variance.
+
+        Returns:
+            ``function`` over ``component`` and ``t``; each one's ``variance`` and its ``share``
+            of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
+        """
+        self._need_smoothing("components")
+        with task("Finding the components"):
+            found, t, weights = self._components(k)
+            asked = Trajectories(self._solution, self._states(), self._sample)
+            score, variance = asked.scores(t, weights, self._longest())
+        dims, sd = ("curve", "component"), np.sqrt(variance.clip(0))
+        found = found.assign_coords(curve=("curve", self._sample.labels))
+        return found.assign(score=(dims, score * self._scale), score_sd=(dims, sd * self._scale))
+
+    def plot_components(self, k: int | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw how a curve departs from the mean at a score of one sd on each of `components`."""
+        from bayesmean.plots.curves import draw_components
+
+        self._target.axis("plot_components")
+        with task("Finding the components"):
+            return draw_components(self._components(k)[0], ax)
+
+    def _subjects(self, new: Any, curves: Any) -> Sample:
+        if new is None:
+            return chosen(self._sample, curves)
+        if curves is not None:
+            raise ValueError("curves chooses among the fitted curves. With new, leave it out.")
+        sample = newcomers(self._target.schema, new)
+        return sample if self._noise is None else self._noise.weigh(sample)
+
+    def _predict(self, sample: Sample, t: Any, new: bool, target: str, prob: float) -> xr.Dataset:
+        if target not in ("curve", "reading"):
+            raise ValueError(
+                f'target must be "curve" or "reading", not {target!r}. For the mean, use band.'
+            )
+        if target == "curve":
+            self._need_effect('predict with target="curve"', ', or pass target="reading"')
+        self._need_smoothing("predict")
+        check_prob(prob)
+        grid = self._target.grid(t)
+        if not len(grid.t):
+            raise ValueError("t is empty. Give at least one time, or None for a grid.")
+        if sample.n * len(grid.t) > MOST_PREDICTED:
+            raise ValueError(
+                f"{sample.n:,} curves at {len(grid.t):,} points are more than the limit of "
+                f"{MOST_PREDICTED:,} values. Pass fewer points as t, or fewer subjects as "
+                f"{'new' if new else 'curves'}."
+            )
+        with task("Predicting"):
+            if self.curve_effect is None:
+                estimate, variance = self._means_of(sample, grid.t)
+            else:
+                estimate, variance = self._trajectories(sample, grid.t, new)
+        if target == "reading":
+            variance += self._noise_variance(grid.t)
+        belief = Student(estimate, variance.ravel(), np.full(sample.n, self._freedom()))
+        band = grid.band(belief, {"curve": sample.labels}, prob, False, self._target.name)
+        band["curve"].attrs["long_name"] = sample.schema.curve_name or "curve"
+        return band.assign_attrs(target=target)
+
+    def _trajectories(self, sample: Sample, t: Floats, new: bool) -> tuple[Floats, Floats]:
+        asked = Trajectories(self._solution, self._states(), sample)
+        estimate, variance = asked.new(t) if new else asked.observed(t, self._longest())
+        estimate *= self._scale
+        estimate += self._solution.standard.centre
+        variance *= self._scale**2
+        return estimate, variance
+
+    def _means_of(self, sample: Sample, t: Floats) -> tuple[Floats, Floats]:
+        """Without a curve effect a subject's own readings add nothing to the mean's band."""
+        loadings = conditions(sample, self._solution.model.mean)
+        distinct, kind = np.unique(loadings, axis=0, return_inverse=True)
+        beliefs = [
+            replace(self._target, loadings=some).belief(t, 0, joint=False, calibrate=True)
+            for some in np.array_split(distinct, 1 + len(distinct) // (_MEANS_AT_ONCE + 1))
+        ]
+        estimate, sd = np.hstack([[belief.estimate, belief.sd] for belief in beliefs])
+        return estimate[kind.ravel()], sd[kind.ravel()] ** 2
+
+    def _freedom(self) -> float:
+        """Student-t tails allow for the fitted variances' error, which draws already hold."""
+        solution = self._solution
+        if self._target.source is not solution:
+            return np.inf
+        return max(solution.survey.n - solution.model.mean.terms, 1)
+
+    def _components(self, k: int | None) -> tuple[xr.Dataset, Floats, Floats]:
+        """The components, their (q, d) grid, and the (q, k) weights that give scores from it."""
+        self._need_effect("components")
+        grid = Grid.of(self._target.schema.axes, None)
+        weights = components.averaging_weights(list(grid.sizes.values()))
+        matrix = components.covariance(self._states(), grid.t) * self._scale**2
+        variances, functions = components.principal(matrix, weights)
+        shares = variances / variances.sum()
+        if k is None:
+            k = int(np.searchsorted(np.cumsum(shares), 0.95)) + 1
+        if not isinstance(k, Integral) or not 1 <= k <= len(variances):
+            raise ValueError(
+                f"k must be a whole number from 1 to {len(variances)}, the number of components "
+                f"that the curve effect {self.curve_effect} has here, not {k!r}."
+            )
+        numbers = {"component": pd.RangeIndex(1, k + 1)}
+        found = grid.label({"function": functions.T[:k]}, numbers, long_name=self._target.name)
+        found = found.assign(variance=("component", variances[:k]), share=("component", shares[:k]))
+        return found, grid.t, weights[:, None] * functions[:, :k]
+
+    def _states(self) -> list[State]:
+        return State.all_of(self._solution, self._target.source)
+
+    def _need_effect(self, purpose: str, otherwise: str = "") -> None:
+        if self.curve_effect is None:
+            raise ValueError(
+                f"{purpose} needs a curve effect, and this fit has none. Fit several curves of "
+                f'several readings with curve_effect="auto"{otherwise}.'
+            )

@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesmean.data import Curves, Design, Panel, Sample, Schema, index_from_json, index_to_json
 from bayesmean.inference.calibration import Calibration
+from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
 from bayesmean.inference.survey import Survey
 from bayesmean.model.effects import Matern, Polynomial, Spline, Sum
@@ -51,6 +52,7 @@ _KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "posterior from pooled readings": (StateSpacePosterior, {"series": "pooled"}),
     "pooled readings": (Series, {}),
     "calibration": (Calibration, {}),
+    "noise shape": (NoiseShape, {}),
     "b-spline basis": (SplineBasis, _BASIS),
     "thin-plate basis": (ThinPlateBasis, _BASIS | {"_radial": "radial", "_flat": "polynomial"}),
 }

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bayesmean._runtime import task
 from bayesmean.data import Sample
 from bayesmean.inference.estimation import Lam, densely
+from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
 from bayesmean.results import storage
 from bayesmean.results.fitted import Fitted
@@ -30,12 +31,13 @@ class Saving(Fitted):
         if isinstance(solution.posterior, DensePosterior):  # N x N, and quick to compute again
             solution = replace(solution, posterior=None)  # type: ignore[arg-type]
         parts = {"readings": self._sample, "solution": solution, "lam": self._lam_choice}
+        parts["noise"] = self._noise
         contents = {name: packer.pack(part, f"/{name}") for name, part in parts.items()}
         storage.write(path, contents, packer.arrays)
 
 
-def saved_parts(path: str | os.PathLike[str]) -> tuple[Sample, Solution, Lam]:
-    """The readings, the solution and the choice of lam in a file from `Saving.save`."""
+def saved_parts(path: str | os.PathLike[str]) -> tuple[Sample, Solution, Lam, NoiseShape | None]:
+    """The readings, the solution, the choice of lam and the noise in a file from `Saving.save`."""
     contents, arrays = storage.read(path)
     unpacker = Unpacker(arrays)
     try:
@@ -49,4 +51,4 @@ def saved_parts(path: str | os.PathLike[str]) -> tuple[Sample, Solution, Lam]:
     if solution.posterior is None:
         with task("Loading"):
             solution = densely(solution, sample.curves())
-    return sample, solution, parts["lam"]
+    return sample, solution, parts["lam"], parts.get("noise")

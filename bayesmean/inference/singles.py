@@ -1,0 +1,140 @@
+"""What all answers about single curves start from: small pieces of data, and the fitted state."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.batches import find_panels
+from bayesmean.data.curves import Curves, Panel, Part
+from bayesmean.inference.belief import Source
+from bayesmean.inference.solution import Solution
+from bayesmean.model.mean import Query
+from bayesmean.model.model import Model, Variances
+from bayesmean.solvers.bundles import bundle
+from bayesmean.solvers.knot_space import KnotPosterior
+from bayesmean.solvers.posterior import Posterior
+from bayesmean.solvers.stacks import Stack, lay_out
+
+_READINGS = 8192  # in a piece of curves with designs of their own
+_VALUES = 1_000_000  # in a piece of a panel
+
+
+@dataclass(frozen=True)
+class State:
+    """The model at one theta, with the posterior of the mean's coefficients."""
+
+    model: Model
+    variances: Variances
+    posterior: KnotPosterior
+
+    @staticmethod
+    def all_of(solution: Solution, source: Source) -> list["State"]:
+        """The equally weighted states of a source."""
+        model = solution.model
+        return [
+            State(model, model.variances(theta), _on_knots(solution, theta, posterior))
+            for theta, posterior in source.states()
+        ]
+
+    def effect(self, s: Floats, t: Floats) -> Floats:
+        """C(s, t) for points that broadcast against each other."""
+        return self.model.effect_covariance(self.variances, s, t)
+
+    def rows(self, t: Floats, loadings: Floats) -> Floats:
+        """(N, K) rows of the mean's coefficients at any points, each with its own loadings."""
+        return self.model.mean.expand(loadings, self.posterior.basis.values(t))
+
+    def remainder_scale(self, left: Floats, right: Floats) -> Floats:
+        """(N,) `Mean.prior_scale` between each row of loadings and its partner."""
+        mean = self.model.mean
+        return mean.prior_scale(left * right, np.ones((1, mean.terms)), self.posterior.tau2)[:, 0]
+
+
+@dataclass(frozen=True)
+class MeanAt:
+    """The posterior of the mean at (q, d) points, for loadings that differ from curve to curve."""
+
+    state: State
+    t: Floats
+
+    def moments(self, loadings: Floats) -> tuple[Floats, Floats]:
+        """(L, q) expectations and variances, for (L, J) loadings."""
+        posterior, values = self.state.posterior, self._values
+        remainder = posterior.basis.remainder(self.t, 0, values, joint=False)
+        variance = np.outer(self.state.remainder_scale(loadings, loadings), remainder)
+        for term in np.flatnonzero(loadings.any(axis=0)).tolist():
+            between = self._by_term(self.with_coefficients(term))
+            variance += loadings[:, term, None] * (loadings @ between)
+        return loadings @ self._by_term(posterior.beta[:, None]), variance
+
+    def with_coefficients(self, term: int) -> Floats:
+        """(K, q) the covariance of the coefficients with one term."""
+        own = self._term_of == term
+        return np.asarray(self.state.posterior.covariance[:, own] @ self._functions[own])
+
+    def _by_term(self, coefficients: Floats) -> Floats:
+        """(J, q) each term's value at each point, from (K, q) or (K, 1) coefficients."""
+        firsts = np.flatnonzero(np.diff(self._term_of, prepend=-1))
+        return np.add.reduceat(self._functions * coefficients, firsts)
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self.state.posterior.basis.values(self.t)
+
+    @cached_property
+    def _functions(self) -> Floats:
+        mean = self.state.model.mean
+        return mean.expand(np.ones((1, mean.terms)), self._values).T
+
+    @cached_property
+    def _term_of(self) -> Ints:
+        return self.state.model.mean.term_of_coefficient(self._values.shape[1])
+
+
+def pieces(parts: Sequence[Part]) -> list[Part]:
+    """The same curves in pieces of bounded size, each with its readings sorted by time."""
+    found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
+    return [
+        piece
+        for part in found
+        for piece in (_slices(part) if isinstance(part, Panel) else runs(part, _READINGS))
+    ]
+
+
+def runs(curves: Curves, readings: int) -> Iterator[Curves]:
+    """Consecutive curves, about so many readings at a time."""
+    starts = curves.starts
+    firsts = np.flatnonzero(np.diff((starts[1:] - 1) // readings, prepend=-1))
+    for first, end in zip(firsts, np.append(firsts, len(curves.ids))[1:], strict=True):
+        rows, own = slice(starts[first], starts[end]), slice(first, end)
+        yield Curves(curves.design[rows], curves.y[rows], curves.sizes[own], curves.ids[own])
+
+
+def stacks_of(piece: Part, solution: Solution, state: State, longest: int) -> list[Stack]:
+    """A piece laid out as in the fit, but with a column for every curve."""
+    curves = bundle([piece], solution.standard, each_curve=True)
+    return lay_out(curves, solution.model, state.posterior.basis, longest)
+
+
+def _slices(panel: Panel) -> Iterator[Panel]:
+    order, step = np.lexsort(panel.design.t.T[::-1]), 1 + _VALUES // len(panel.design)
+    panel = replace(panel, design=panel.design[order], columns=panel.columns[order])
+    for first in range(0, len(panel.ids), step):
+        own = slice(first, first + step)
+        yield replace(panel, rows=panel.rows[own], ids=panel.ids[own])
+
+
+def _on_knots(solution: Solution, theta: Floats, posterior: Posterior) -> KnotPosterior:
+    """Any posterior, as the coefficients of the splines through its values at the knots."""
+    if isinstance(posterior, KnotPosterior):
+        return posterior
+    mean, basis = solution.model.mean, solution.basis
+    estimate, covariance = posterior.moments(Query(basis.knots, np.eye(mean.terms)), joint=True)
+    spline, constant = np.linalg.pinv(basis.values(basis.knots)), np.eye(1, len(basis.knots))
+    through = block_diag(*(spline if lam >= 0 else constant for lam in mean.lam_of_term))
+    tau2 = solution.model.variances(theta).tau2
+    return KnotPosterior(mean, basis, through @ estimate, through @ covariance @ through.T, tau2)

@@ -1,0 +1,74 @@
+"""The curves that a prediction is about: some of those that were fitted, or new ones."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmean.data import Sample, Schema
+from bayesmean.data.source import Source
+from bayesmean.solvers.dense import MOST_READINGS
+
+
+def chosen(sample: Sample, labels: Any) -> Sample:
+    """The curves with one label or a list of them, in that order; for None, all."""
+    if labels is None:
+        return sample
+    one = isinstance(labels, tuple) or not pd.api.types.is_list_like(labels)
+    wanted = pd.Index([labels] if one else list(labels), tupleize_cols=False).unique()
+    if not len(wanted):
+        raise ValueError("curves is empty. Give at least one label, or None for all curves.")
+    ids = sample.labels.get_indexer(wanted)
+    if (ids < 0).any():
+        raise ValueError(
+            f"curves holds {wanted[ids < 0].tolist()[0]!r}, which is not among the fitted curves, "
+            f"such as {sample.labels[:3].tolist()}. For another subject pass its readings as new."
+        )
+    curves = replace(sample.curves(ids), ids=np.arange(len(ids)))
+    return replace(sample, parts=(curves,), labels=sample.labels[ids], source_rows=None)
+
+
+def newcomers(schema: Schema, new: Any) -> Sample:
+    """New subjects, from a table of their readings or from one that only describes them."""
+    if isinstance(new, Mapping):
+        scalars = all(np.ndim(value) == 0 for value in new.values())
+        new = pd.DataFrame(dict(new), index=[0] if scalars else None)
+    source = Source(new)
+    if not len(new):
+        raise ValueError("new has no rows. For a subject without readings, pass new={}.")
+    if not any(source.has(name) for name in (schema.y_name, *(a.name for a in schema.axes))):
+        return _without_readings(schema, source)
+    sample = schema.encode(new)
+    if (longest := sample.sizes.max()) > MOST_READINGS:
+        raise ValueError(
+            f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "
+            "Average neighbouring readings, or include the subject in the fit."
+        )
+    return sample
+
+
+def _without_readings(schema: Schema, source: Source) -> Sample:
+    """A subject for each row, or for each group if there is one row and it names none."""
+    covariates = [term.name for term in schema.coding.terms]
+    known = [name for name in (schema.curve_name, schema.group_name, *covariates) if name]
+    read = [axis.name for axis in schema.axes] + [schema.y_name]
+    if unknown := [name for name in source.names if str(name) not in known]:
+        raise ValueError(
+            f"new has the column {unknown[0]!r} but no readings. Readings need the columns {read}; "
+            f"a subject without any is described by {known} alone."
+        )
+    columns = {str(name): source.get(name, "new").values for name in source.names}
+    table = pd.DataFrame(columns, index=None if columns else [0])
+    labels: pd.Index = pd.RangeIndex(len(table))
+    if schema.levels is not None and schema.group_name not in table and len(table) == 1:
+        labels = schema.levels
+        table = table.iloc[[0] * len(labels)].assign(**{str(schema.group_name): labels})
+    elif schema.curve_name in table:
+        labels = pd.Index(table[schema.curve_name])
+    missing = dict.fromkeys([name for name in read + covariates if name not in table], np.nan)
+    # Each row is a subject, also where the fitted rows were independent and had no curve column.
+    name = schema.curve_name or "_".join([*known, *read, "curve"])
+    table = table.assign(**missing, **{name: np.arange(len(table))})
+    return replace(replace(schema, curve_name=name).encode(table), schema=schema, labels=labels)
