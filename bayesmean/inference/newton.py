@@ -12,7 +12,7 @@ from bayesmean._types import Bools, Floats
 T = TypeVar("T")
 
 _MOST_STEPS = 200
-_LONGEST_STEP = 2.0
+_LONGEST_STEP = 1.25
 _FLAT = 1e-4  # added to the curvature, so that the search does not drift along a plateau
 _NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
 

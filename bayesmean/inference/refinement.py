@@ -12,7 +12,7 @@ from bayesmean._types import Floats
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.problem import Problem
-from bayesmean.inference.search import Optimum, first_guess, maximise, pilot, rescan
+from bayesmean.inference.search import Optimum, climb, first_guess, maximise, pilot, rescan
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
 from bayesmean.solvers.blocks import Factored
@@ -23,7 +23,7 @@ from bayesmean.solvers.stacks import Stack
 MOST_KNOTS = 2048
 MOST_COEFFICIENTS = 4096
 _MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
-_TOLERANCE = 2e-3  # in deviance; a few hundredths of a standard error in any hyperparameter
+_TOLERANCE = 4e-3  # in deviance; a few hundredths of a standard error in any hyperparameter
 
 
 def most_knots(model: Model) -> int:
@@ -64,7 +64,9 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
         likelihood = problem.likelihood(model, candidates.basis(count))
         if needed and lam is None:
             theta = rescan(likelihood.at(theta), rescale=True)
-        optimum = maximise(likelihood, theta, lam, 5 * _TOLERANCE if line else 0.5)
+        # Finer knots can bring out another peak in lam, which on a line the misfit announces.
+        search = climb if line and not needed else maximise
+        optimum = search(likelihood, theta, lam, 5 * _TOLERANCE if line else 0.5)
         if not candidates.exhausted(count):
             moved = _movement(before, optimum.result[0].posterior)
     return optimum
@@ -92,7 +94,7 @@ def _start(likelihood: Likelihood, log_tau2: Floats, lam: float | None) -> Float
         first = likelihood.stacks.first()
         part = replace(likelihood, stacks=first, size=first.map(_readings).total())
         with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            theta = maximise(part, first_guess(part, log_tau2), lam, 0.1).x
+            theta = climb(part, first_guess(part, log_tau2), lam, 0.1).x
             return theta if lam is not None else rescan(likelihood.at(theta), rescale=False)
     return first_guess(likelihood, log_tau2)
 

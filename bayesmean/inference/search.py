@@ -106,29 +106,33 @@ def bounds(model: Model, lam: float | None) -> Floats:
     return limits
 
 
-def maximise(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
-    """Climb from theta to the optimum, with lam fixed if it is given."""
-    limits = bounds(likelihood.model, lam)
+def climb(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
+    """The optimum nearest to theta, with lam fixed if it is given."""
 
     def objective(x: Floats) -> Optimum:
         conditional = likelihood.at(x)
         found = conditional.derivatives(curvature=True)
         penalty, slope, curvature = likelihood.model.hyperprior.penalty(x)
-        total = found.information + _tamed(found.bend, found.information) + np.diag(curvature)
+        total = found.information + _positive(found.bend) + np.diag(curvature)
         return Point(
             x, found.deviance + penalty, found.gradient + slope, total, (conditional, found)
         )
 
-    optimum = minimise(objective, theta, limits, tolerance)
+    return minimise(objective, theta, bounds(likelihood.model, lam), tolerance)
+
+
+def maximise(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
+    """Climb from theta, and again if the likelihood has a higher peak at another lam."""
+    optimum = climb(likelihood, theta, lam, tolerance)
     if lam is None:
         theta = rescan(optimum.result[0], rescale=False)
         if (theta != optimum.x).any():
-            other = minimise(objective, theta, limits, tolerance)
+            other = climb(likelihood, theta, lam, tolerance)
             return min(optimum, other, key=lambda point: point.value)
     return optimum
 
 
-def _tamed(bend: Floats, information: Floats) -> Floats:
+def _positive(bend: Floats) -> Floats:
     """The positive part of the bend, which matters where a variance is near zero."""
     values, vectors = np.linalg.eigh(bend)
     return np.asarray((vectors * values.clip(0)) @ vectors.T)
