@@ -1,0 +1,36 @@
+"""The result of `bayesmean.two_stage`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesmean.data import Sample
+from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.fitted import Fitted
+from bayesmean.study.averaging import Average
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TwoStage(Estimate):
+    """The average of curves that were smoothed one by one.
+
+    Its band is the t interval from the spread of the smoothed curves. That leaves out the bias
+    which they share, so it covers too little where readings are far apart.
+    """
+
+    _pooled: Fitted
+
+    @staticmethod
+    def _of(pooled: Fitted, average: Average) -> "TwoStage":
+        return TwoStage(replace(pooled._target, source=average), pooled)
+
+    @property
+    def lam(self) -> float:
+        """The lambda of (18), for time rescaled to [0, 1]. All curves share it."""
+        return self._pooled.lam
+
+    def contrast(self, a: Any, b: Any) -> Contrast:
+        """The mean of group ``a`` less that of group ``b``."""
+        return Contrast(replace(self._pooled.contrast(a, b)._target, source=self._target.source))
+
+    def _data(self) -> Sample:
+        return self._pooled._sample

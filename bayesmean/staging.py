@@ -1,0 +1,89 @@
+"""The entry point for the two-stage estimate, which the paper sets beside its own."""
+
+from dataclasses import replace
+from typing import Any
+
+from bayesmean._runtime import task
+from bayesmean.data import REQUIRED, Sample, on_dask, refuse_dask
+from bayesmean.data.column import listing
+from bayesmean.fitting import fit
+from bayesmean.inference.estimation import Lam
+from bayesmean.results.averaged import TwoStage
+from bayesmean.study.averaging import Average
+
+_NOT_TAKEN = {
+    "curve_effect": "each curve is smoothed by itself, with no model of how curves vary",
+    "covariates": "a plain average of curves adjusts for nothing",
+    "noise": "no model of the noise is fitted",
+    "period": "each curve is smoothed on a line, so its ends do not join",
+    "solver": "each curve is smoothed exactly, in state space",
+}
+
+
+def two_stage(
+    data: Any = None,
+    *,
+    t: Any = None,
+    y: Any = None,
+    curve: Any = REQUIRED,
+    order: int = 2,
+    lam: Lam = "ml",
+    group: Any = None,
+    weights: Any = None,
+    domain: Any = None,
+    **others: object,
+) -> TwoStage:
+    """Smooth each curve by itself, then average: (18) and (19) of Cai and Yuan (2011).
+
+    On a common design this is ``fit(..., curve_effect=None)`` at the same lam. On others it needs
+    many readings on every curve, and `fit` does not.
+
+    Args:
+        data, t, y, curve, order, group, weights, domain: as in `fit`.
+        lam: the lambda of (18), or how to choose it: "ml", "cv" or "gcv". It is chosen for the
+            pooled readings, not for single curves. That undersmooths each curve, as it must:
+            averaging removes the curves' noise, but not their bias.
+        others: refused, with the reason.
+
+    Raises:
+        ValueError: if a curve has fewer distinct times than ``order``, or only one.
+    """
+    for name in others:
+        reason = _NOT_TAKEN.get(name)
+        advice = f": {reason}. Leave it out, or use bm.fit." if reason else "."
+        raise TypeError(f"two_stage takes no `{name}`{advice}")
+    if curve is None:
+        raise ValueError(
+            "curve=None leaves one reading in each curve, which is too short to smooth. "
+            "Use bm.fit, which pools the readings."
+        )
+    if on_dask(data):
+        refuse_dask("two_stage")
+    with task("Fitting"):
+        readings = {"t": t, "y": y, "curve": curve, "group": group, "weights": weights}
+        pooled = fit(data, **readings, domain=domain, order=order, lam=lam, curve_effect=None)
+        pooled._target.axis("two_stage")
+        problem = pooled._problem()
+        problem = replace(problem, standard=replace(problem.standard, mean_size=None))
+        average = Average(problem.bundles.gather(), problem.survey.group_curves, order, pooled.lam)
+        _check(pooled._whole("two_stage"), average)
+    return TwoStage._of(pooled, average)
+
+
+def _check(sample: Sample, average: Average) -> None:
+    """Refuse curves that cannot be smoothed, and too few to have a spread."""
+    where = "" if sample.schema.levels is None else " in each of its groups"
+    if min(sample.n, average.group_curves.min()) < 2:
+        raise ValueError(
+            f"two_stage needs two or more curves{where}, because its band comes from their "
+            "spread, but found only one. Use bm.fit."
+        )
+    needed, (fewest, counts, ids) = max(average.order, 2), average.fewest_times()
+    if (short := fewest < needed).any():
+        named = sample.labels[ids[short & (ids >= 0)]]
+        raise ValueError(
+            f"{counts[short].sum()} of {sample.n} curves are too short to smooth"
+            f"{f' ({listing(named)})' if len(named) else ''}: with order={average.order} a curve "
+            f"needs readings at {needed} or more distinct times{where}, and the shortest has "
+            f"{fewest.min()}. Use bm.fit, which pools the readings and takes curves of any length."
+        )
