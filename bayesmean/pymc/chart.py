@@ -1,0 +1,143 @@
+"""Coordinates in which the posterior of the hyperparameters is close to a standard normal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from bayesmean._types import Bools, Floats
+from bayesmean.inference.newton import Point, minimise
+
+Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
+_STEP = 1e-4  # of the differences that give the Hessian
+_WIDEST = 2.0  # standard deviation of an entry of u, where the Hessian is nearly singular
+
+
+def laplace(density: Density, start: Floats) -> tuple[Floats, Floats]:
+    """The mode of a density, and the inverse of its curvature there."""
+
+    def objective(u: Floats) -> Point[None]:
+        value, gradient = density(u)
+        moved = np.array([density(near)[1] for near in u + _STEP * np.eye(len(u))])
+        hessian = (gradient - moved) / _STEP
+        return Point(u, -2 * value, -2 * gradient, hessian + hessian.T, None)
+
+    mode = minimise(objective, start, np.outer([-np.inf, np.inf], np.ones(len(start))), 0.02)
+    values, vectors = np.linalg.eigh(mode.curvature / 2)
+    return mode.x, (vectors / np.abs(values).clip(_WIDEST**-2)) @ vectors.T
+
+
+@dataclass(frozen=True)
+class Trade:
+    """Straightens the arc along which noise trades against a Matern process of short length.
+
+    Neighbouring readings fix v = sigma^2 + k sd^2, where k is the share of the process's variance
+    that they do not have in common. In place of log sigma and log sd come a and b, with
+
+        v = exp(2 a)        s = k exp(2 b)        sigma^2 = v exp(-s)
+
+    Attributes:
+        places: where log sigma, log sd and the log length lie in u.
+        gap: the typical distance between neighbouring readings.
+    """
+
+    places: list[int]
+    gap: float
+
+    def u(self, x: Floats) -> Floats:
+        a, b, log_length = x[self.places]
+        k = self._share(log_length)
+        s = k * np.exp(2 * b)
+        u = x.copy()
+        u[self.places[:2]] = a - s / 2, a + np.log(-np.expm1(-s) / k) / 2
+        return u
+
+    def x(self, u: Floats) -> Floats:
+        log_sigma, log_sd, log_length = u[self.places]
+        k = self._share(log_length)
+        s = np.log1p(k * np.exp(2 * (log_sd - log_sigma)))
+        x = u.copy()
+        x[self.places[:2]] = log_sigma + s / 2, np.log(s / k) / 2
+        return x
+
+    def pulled_back(self, density: Density, x: Floats) -> tuple[float, Floats]:
+        """A log density of u as one of x, with its gradient."""
+        value, gradient = density(self.u(x))
+        _, b, log_length = x[self.places]
+        of_sigma, of_sd, of_length = gradient[self.places]
+        k = self._share(log_length)
+        s = k * np.exp(2 * b)
+        ratio = s / np.expm1(s)
+        of_b = of_sd * ratio - of_sigma * s + 2 * (1 - ratio)
+        gradient[self.places] = of_sigma + of_sd, of_b, of_length + (1 - k) * (of_sd - of_b)
+        return value + np.log(s + ratio), gradient
+
+    def _share(self, log_length: float) -> float:
+        return float(1 / (1 + (np.exp(log_length) / self.gap) ** 2))
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The map from the sampler's z to u: first w = centre + root @ z, then a bend in some entries.
+
+    The log of a standard deviation has a long flat tail to the left and a wall to the right, at
+    which NUTS diverges. So such a value is knee * sqrt(-2 log Phi(-w)) instead. That is linear in
+    w well above the knee, and below it turns a density that is flat at zero into a Gaussian tail.
+
+    Attributes:
+        bent: which entries are bent.
+        log_knee: one for each of those.
+    """
+
+    bent: Bools
+    log_knee: Floats
+    centre: Floats
+    root: Floats
+
+    @staticmethod
+    def at_mode(mode: Floats, covariance: Floats, bent: Bools) -> "Chart":
+        """The chart for Laplace's approximation to u. A knee is its value's uncertainty."""
+        log_knee = mode[bent] + np.log(covariance.diagonal()[bent]) / 2
+        chart = Chart(bent, log_knee, mode, np.eye(len(mode)))
+        centre = chart._unbend(mode)
+        root = np.linalg.cholesky(covariance) / chart._bend(centre)[1][:, None]
+        return replace(chart, centre=centre, root=root)
+
+    def refitted(self, z: Floats) -> "Chart":
+        """The chart that whitens these (draws, p) points, or this one so far as they are few."""
+        weight = len(z) / (len(z) + 4 * z.shape[1])
+        gaps = z - z.mean(axis=0)
+        covariance = weight * gaps.T @ gaps / len(z) + (1 - weight) * np.eye(z.shape[1])
+        centre = self.centre + weight * self.root @ z.mean(axis=0)
+        return replace(self, centre=centre, root=self.root @ np.linalg.cholesky(covariance))
+
+    def u(self, z: Floats) -> Floats:
+        return self._bend(self.centre + self.root @ z)[0]
+
+    def z(self, u: Floats) -> Floats:
+        return np.linalg.solve(self.root, self._unbend(u) - self.centre)
+
+    def pulled_back(self, density: Density, z: Floats) -> tuple[float, Floats]:
+        """A log density of u as one of z, with its gradient."""
+        u, slopes, bending = self._bend(self.centre + self.root @ z)
+        value, gradient = density(u)
+        return value + np.log(slopes).sum(), (gradient * slopes + bending) @ self.root
+
+    def _bend(self, w: Floats) -> tuple[Floats, Floats, Floats]:
+        """u, its derivative in w, and the derivative of that one's log."""
+        x = w[self.bent]
+        tail = -log_ndtr(-x)
+        hazard = np.exp(tail - x**2 / 2) / np.sqrt(2 * np.pi)
+        u, slopes, bending = w.copy(), np.ones(len(w)), np.zeros(len(w))
+        u[self.bent] = self.log_knee + np.log(2 * tail) / 2
+        slopes[self.bent] = hazard / (2 * tail)
+        bending[self.bent] = hazard - x - hazard / tail
+        return u, slopes, bending
+
+    def _unbend(self, u: Floats) -> Floats:
+        w = u.copy()
+        w[self.bent] = -ndtri_exp(-np.exp(2 * (u[self.bent] - self.log_knee)) / 2)
+        return w

@@ -1,0 +1,160 @@
+"""The posterior of the hyperparameters, with the mean and the curve effects integrated out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.transforms import LogTransform
+
+from bayesmean._types import Bools, Floats
+from bayesmean.pymc.op import LogDensity
+from bayesmean.pymc.priors import UNCOMPILED, Prior, Priors
+from bayesmean.solvers.knot_space import Likelihood
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The priors with the likelihood of the exact fit.
+
+    `model` states it in PyMC's terms. `log_density` is the same function of an unconstrained
+    vector u, which holds the free values or their logs, and needs nothing compiled.
+    """
+
+    priors: Priors
+    likelihood: Likelihood
+
+    def log_likelihood(self, values: Floats) -> tuple[float, Floats]:
+        """The log likelihood of standardised y, and its gradient in the values."""
+        theta, jacobian = self.priors.theta(values)
+        found = self.likelihood.at(theta).derivatives()
+        return -found.deviance / 2, -found.gradient @ jacobian / 2
+
+    def model(self) -> Any:
+        """The `pm.Model`, with a variable for each hyperparameter."""
+        priors = self.priors
+        with pm.Model(model=None) as model:
+            values = [
+                pt.constant(entry.given, dtype="float64")
+                if entry.fixed
+                else model.register_rv(entry.distribution(), entry.name)
+                for entry in priors.entries
+            ]
+            sigma = values[len(priors.suffixes)] / priors.tau_units[0]
+            for k, suffix in enumerate(priors.suffixes):
+                if priors.entries[k].name != f"lam{suffix}":
+                    ratio = sigma * priors.tau_units[k] / values[k]
+                    pm.Deterministic(f"lam{suffix}", ratio**2 / priors.model.size)
+            pm.Potential("y", LogDensity(self.log_likelihood)(pt.stack(values))[0])
+        return model
+
+    def log_density(self, u: Floats) -> tuple[float, Floats]:
+        """The log posterior density of u up to a constant, and its gradient."""
+        values, slopes, log_prior, gradient = self._unpack(u)
+        log_likelihood, of_values = self.log_likelihood(values)
+        return log_prior + log_likelihood, gradient + of_values[self.free] * slopes
+
+    def theta(self, u: Floats) -> Floats:
+        return self.priors.theta(self._unpack(u)[0])[0]
+
+    def start(self, theta: Floats) -> Floats:
+        """The u of this theta, but in the middle of each prior of the user's."""
+        u = (self.priors.values(theta) / self.priors.units)[self.free]
+        np.log(u, out=u, where=self._default.positive)
+        u[self._given.places] = self._given.start
+        return np.asarray(u)
+
+    @cached_property
+    def free(self) -> Bools:
+        """Which hyperparameters are not fixed."""
+        return np.array([not entry.fixed for entry in self.priors.entries])
+
+    @cached_property
+    def logged(self) -> dict[str, int]:
+        """The place in u of each hyperparameter whose log is there."""
+        logged = self._default.positive.copy()
+        logged[self._given.places] = self._given.logged
+        return {entry.name: k for k, entry in enumerate(self._entries) if logged[k]}
+
+    @cached_property
+    def _entries(self) -> list[Prior]:
+        return [entry for entry in self.priors.entries if not entry.fixed]
+
+    @cached_property
+    def _default(self) -> "_Default":
+        return _Default(self._entries)
+
+    @cached_property
+    def _given(self) -> "_Given":
+        return _Given(self._entries)
+
+    @cached_property
+    def _fixed(self) -> Floats:
+        return np.array([entry.given if entry.fixed else np.nan for entry in self.priors.entries])
+
+    def _unpack(self, u: Floats) -> tuple[Floats, Floats, float, Floats]:
+        """All values; the free ones' derivatives in u; and the log prior of u with its gradient."""
+        terms, given = self._default.terms(u), self._given
+        if given.places:
+            terms[:, given.places] = given.terms(u[given.places])
+        values = self._fixed.copy()
+        values[self.free] = terms[0]
+        return values, terms[1], float(terms[2].sum()), terms[3]
+
+
+class _Default:
+    """The default priors, in NumPy."""
+
+    def __init__(self, entries: list[Prior]) -> None:
+        self.positive = np.array([entry.positive for entry in entries], dtype=bool)
+        self._unit = np.array([entry.unit for entry in entries])
+        self._scale = np.array([entry.scale for entry in entries])
+        self._centre = np.log([entry.median / entry.unit for entry in entries])
+        self._cauchy = np.array([entry.family == "HalfCauchy" for entry in entries])
+        self._lognormal = np.array([entry.family == "LogNormal" for entry in entries], dtype=bool)
+        self._jacobian = 1.0 * (self.positive & ~self._lognormal)
+
+    def terms(self, u: Floats) -> Floats:
+        """(4, len(u)) each value, its derivative, its log prior in u, and that one's derivative."""
+        values = np.exp(u, out=u.copy(), where=self.positive) * self._unit
+        slopes = np.where(self.positive, values, self._unit)
+        x = np.where(self._lognormal, u - self._centre, values) / self._scale
+        pull = x * np.where(self._lognormal, 1.0, slopes) / self._scale
+        log_prior = self._jacobian * u - np.where(self._cauchy, np.log1p(x**2), x**2 / 2)
+        gradient = self._jacobian - np.where(self._cauchy, 2 * pull / (1 + x**2), pull)
+        return np.array([values, slopes, log_prior, gradient])
+
+
+class _Given:
+    """The user's priors, with PyMC's own transforms of their supports.
+
+    Attributes:
+        terms: the same function as `_Default.terms`, for the entries of u at ``places``.
+    """
+
+    def __init__(self, entries: list[Prior]) -> None:
+        self.places = [k for k, entry in enumerate(entries) if entry.given is not None]
+        self.start: list[float] = []
+        self.logged: list[bool] = []
+        if not self.places:
+            return
+        model = pm.Model(model=None, check_bounds=False)
+        with model:
+            rvs = [model.register_rv(entries[k].distribution(), f"x{k}") for k in self.places]
+        transforms = [model.rvs_to_transforms[rv] for rv in rvs]
+        self.logged = [isinstance(transform, LogTransform) for transform in transforms]
+        # An unbounded variable is sampled as it is, so it needs the scale that the others have.
+        units = np.where([t is None for t in transforms], [entries[k].unit for k in self.places], 1)
+        with pytensor.config.change_flags(mode=UNCOMPILED):
+            self.start = list(np.array(list(model.initial_point().values())) / units)
+
+        u = pt.dvector("u")
+        stacked = [pt.stack(x) for x in (model.replace_rvs_by_values(rvs), model.logp(sum=False))]
+        inputs = {value: u[k] * units[k] for k, value in enumerate(model.value_vars)}
+        values, log_prior = pytensor.graph_replace(stacked, inputs)
+        terms = [values, pt.grad(values.sum(), u), log_prior, pt.grad(log_prior.sum(), u)]
+        mode = pytensor.compile.Mode(linker="py", optimizer="fast_run").excluding("fusion")
+        self.terms = pm.compile([u], terms, mode=mode)

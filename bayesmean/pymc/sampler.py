@@ -1,0 +1,171 @@
+"""NUTS over the hyperparameters: a pilot run that settles the coordinates, then the draws."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from bayesmean._runtime import progress_shown
+from bayesmean._types import Floats
+from bayesmean.pymc.geometry import Geometry
+from bayesmean.pymc.op import LogDensity
+from bayesmean.pymc.priors import UNCOMPILED
+
+_ROUND = 500  # draws in each chain between two looks at the diagnostics
+_MOST_ROUNDS = 4
+_ACCEPT, _CAREFUL = 0.85, 0.98
+_HIGHEST_R_HAT, _LOWEST_ESS = 1.01, 400
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Fit.sample` that steer NUTS."""
+
+    draws: int | None
+    tune: int
+    chains: int
+    cores: int | None
+    target_accept: float | None
+    nuts_sampler: str
+
+    def __post_init__(self) -> None:
+        for name, least in {"draws": 4, "tune": 20, "chains": 1, "cores": 1}.items():
+            value = getattr(self, name)
+            optional = value is None and name in ("draws", "cores")
+            if not optional and (not isinstance(value, Integral) or value < least):
+                raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        accept: object = self.target_accept
+        if accept is not None and not (isinstance(accept, Real) and 0 < float(accept) < 1):
+            raise ValueError(f"target_accept must lie between 0 and 1, but is {accept!r}.")
+        if self.nuts_sampler not in ("pymc", "nutpie"):
+            raise ValueError(f'nuts_sampler must be "pymc" or "nutpie", not {self.nuts_sampler!r}.')
+
+
+def sample(
+    geometry: Geometry,
+    settings: Settings,
+    readable: Callable[[Floats], xr.Dataset],
+    rng: np.random.Generator,
+) -> tuple[Floats, xr.Dataset]:
+    """Draw thetas, and warn if they are not to be trusted.
+
+    Args:
+        readable: makes (chains, draws, p) thetas into the variables whose convergence counts.
+
+    Returns:
+        The thetas, and the sampler's statistics over ``chain`` and ``draw``.
+    """
+    shape = settings.chains, settings.draws or _ROUND
+    if not geometry.size:
+        stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros(shape, dtype=bool))})
+        return np.tile(geometry.theta(np.zeros(0)), (*shape, 1)), stats
+
+    first, tune = settings.tune * 3 // 20, settings.tune * 2 // 5
+    accept = settings.target_accept or _ACCEPT
+    bar = tqdm(desc="Sampling", unit=" draws", leave=False, disable=not progress_shown())
+    bar.total = settings.chains * (settings.tune + shape[1])
+    with bar, threadpool_limits(1, "blas"):
+        nuts = _Nuts(settings, rng, bar)
+        start = rng.standard_normal((settings.chains, geometry.size))
+        z, _ = nuts.run(geometry, start, first, settings.tune - first - tune, min(accept, 0.8))
+        rounds: list[tuple[Floats, xr.Dataset]] = []
+        while True:
+            geometry, start = geometry.refitted(z)
+            z, stats = nuts.run(geometry, start, tune, shape[1], accept)
+            if stats["diverging"].any() and settings.target_accept is None and accept < _CAREFUL:
+                accept = _CAREFUL
+            else:
+                rounds.append((np.apply_along_axis(geometry.theta, 2, z), stats))
+                thetas = np.concatenate([part for part, _ in rounds], axis=1)
+                unsettled = _unsettled(readable(thetas))
+                if not unsettled or settings.draws or len(rounds) == _MOST_ROUNDS:
+                    break
+            bar.total += settings.chains * (tune + shape[1])
+
+    stats = xr.concat([part for _, part in rounds], "draw")
+    if divergent := int(stats["diverging"].sum()):
+        warnings.warn(
+            f"{divergent} of {stats['diverging'].size} draws diverged at target_accept={accept}, "
+            "so part of the posterior may be missed. Try target_accept=0.995, a simpler "
+            "curve_effect or narrower priors.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if unsettled:
+        warnings.warn(
+            f"The chains are too short to trust: {' and '.join(unsettled)}. Try more draws and "
+            "tune, with chains=4; if that does not help, a simpler curve_effect or narrower "
+            "priors.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return thetas, stats.drop_vars(["chain", "draw"]).assign_attrs(target_accept=accept)
+
+
+def _unsettled(variables: xr.Dataset) -> list[str]:
+    """What R-hat and the effective sample size have against these draws."""
+    moving = variables[[name for name, x in variables.items() if not _constant(x)]]
+    found = []
+    if moving.sizes["chain"] > 1:
+        r_hat, name = max((float(x.max()), name) for name, x in az.rhat(moving).items())
+        if r_hat > _HIGHEST_R_HAT:
+            found.append(f"R-hat is {r_hat:.3f} for {name}, above {_HIGHEST_R_HAT}")
+    ess, name = min((float(x.min()), name) for name, x in az.ess(moving).items())
+    if ess < _LOWEST_ESS:
+        found.append(f"the effective sample size is {ess:.0f} for {name}, below {_LOWEST_ESS}")
+    return found
+
+
+def _constant(variable: xr.DataArray) -> bool:
+    return bool(np.allclose(variable, variable[0, 0], rtol=1e-9, atol=0))
+
+
+@dataclass(frozen=True)
+class _Nuts:
+    settings: Settings
+    rng: np.random.Generator
+    bar: "tqdm[Any]"
+
+    def run(
+        self, geometry: Geometry, start: Floats, tune: int, draws: int, accept: float
+    ) -> tuple[Floats, xr.Dataset]:
+        """(chains, draws, p) z and the statistics. The graph is one Op, so it runs uncompiled."""
+        settings, done = self.settings, self.bar.n
+        with pm.Model(model=None):
+            z = pm.Flat("z", shape=geometry.size)
+            pm.Potential("posterior", LogDensity(geometry.log_density)(z)[0])
+            shared: dict[str, Any] = {
+                "draws": draws,
+                "tune": tune,
+                "chains": settings.chains,
+                "cores": settings.cores or os.cpu_count(),
+                "random_seed": self.rng,
+                "nuts_sampler": settings.nuts_sampler,
+                "quiet": True,
+                "compute_convergence_checks": False,
+            }
+            if settings.nuts_sampler == "nutpie":
+                result = pm.sample(target_accept=accept, **shared)
+            else:
+                with pytensor.config.change_flags(mode=UNCOMPILED):
+                    unit = QuadPotentialDiag(np.ones(geometry.size))
+                    result = pm.sample(
+                        step=pm.NUTS(potential=unit, target_accept=accept, step_scale=0.5),
+                        initvals=[{"z": point} for point in start],
+                        callback=lambda **_: self.bar.update(),
+                        blas_cores=None,
+                        **shared,
+                    )
+        self.bar.update(done + settings.chains * (tune + draws) - self.bar.n)
+        return result.posterior["z"].to_numpy(), xr.Dataset(dict(result.sample_stats.data_vars))
