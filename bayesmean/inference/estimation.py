@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.data.curves import Curves
+from bayesmean.data.curves import Curves, Design
+from bayesmean.data.partitions import InMemory
 from bayesmean.inference.calibration import Calibration, calibrate
 from bayesmean.inference.held_out import by_cross_validation, by_gcv
 from bayesmean.inference.knots import Candidates
@@ -16,11 +17,15 @@ from bayesmean.inference.refinement import MOST_KNOTS, most_knots, refine
 from bayesmean.inference.search import Optimum
 from bayesmean.inference.solution import Solution
 from bayesmean.model.model import Model
+from bayesmean.solvers.basis import Basis
+from bayesmean.solvers.bundles import Standard
 from bayesmean.solvers.dense import DensePosterior
 from bayesmean.solvers.posterior import Posterior
-from bayesmean.solvers.state_space import StateSpacePosterior
+from bayesmean.solvers.state_space import Series, StateSpacePosterior
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
+
+_FEWEST_BINS = 16_000
 
 
 def estimate(problem: Problem, model: Model, lam: Lam, state_space: bool = True) -> Solution:
@@ -76,7 +81,8 @@ def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated
 
     count = candidates.rounded(int(2.5 * edf) + 10, MOST_KNOTS)
     if candidates.exhausted(count) or count > 1.5 * edf:
-        conditional = problem.likelihood(model, candidates.basis(count)).at(theta)
+        basis = candidates.basis(count)
+        conditional = _binned(problem, likelihood.series, basis).likelihood(model, basis).at(theta)
         calibration = calibrate(conditional, survey.group_curves, survey.n, estimated)
     else:  # no affordable basis can follow this mean, so its residuals there would mislead
         basis = candidates.basis(20)
@@ -85,6 +91,24 @@ def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated
             model.mean, basis, none, none, none, np.zeros(1), survey.group_curves, survey.n
         )
     return Solution(model, survey, problem.standard, theta, posterior, calibration, best.value, edf)
+
+
+def _binned(problem: Problem, series: Series, basis: Basis) -> Problem:
+    """Very many independent rows averaged in narrow bins, whose residuals calibrate as well."""
+    survey, bins = problem.survey, max(_FEWEST_BINS, 100 * len(basis))
+    heavy = series.weight.max() * bins > series.weight.sum()
+    if survey.n < survey.size or len(series.t) < 3 * bins or heavy:
+        return problem
+    knots = basis.knots[:, 0]
+    edges = np.interp(np.arange(0, len(knots) - 1, 1 / 32), np.arange(len(knots)), knots)
+    by_rank = np.arange(0, len(series.t), len(series.t) // bins)
+    merged = series.merge(np.union1d(by_rank, np.searchsorted(series.t[:-1], edges)))
+    count = len(merged.t)
+    design = Design(
+        merged.t[:, None], merged.weight, np.zeros(count, np.int64), np.empty((count, 0))
+    )
+    rows = Curves(design, merged.y, np.ones(count, np.int64), np.arange(count))
+    return Problem(InMemory([[rows]]), survey, Standard(0.0, 1.0, None))
 
 
 def _validated(problem: Problem, model: Model, method: Lam) -> float:

@@ -1,6 +1,6 @@
 """Marginal likelihood for the paper's estimator, with sigma profiled out, in O(N) steps a pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -52,12 +52,15 @@ class PlainLikelihood:
 
     def maximise(self) -> Point[Smoothed]:
         """Scan all lam on binned readings, then finish on the readings themselves."""
-        for series in self._coarsenings():
-            binned = PlainLikelihood(series, self.order, self.size, self.log_weight)
-            best = binned._climb(binned._scan(), 1e-9 if series is self.series else 1e-6)
-            if best.result.edf < len(series.t) / 6:
+        levels = [replace(self, series=series) for series in self._coarsenings()]
+        while True:
+            level = levels.pop(0)
+            best = level._climb(level._scan(), 1e-5 if levels else 1e-9)
+            if not levels or best.result.edf < len(level.series.t) / 6:
                 break
-        return best if series is self.series else self._climb(best, 1e-4)
+        for level in levels[-2:]:  # the finest bins leave the last level little to do
+            best = level._climb(best, 1e-4 if level is levels[-1] else 1e-5)
+        return best
 
     @cached_property
     def _grid(self) -> Floats:

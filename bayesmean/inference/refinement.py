@@ -11,8 +11,9 @@ from scipy.linalg import LinAlgError
 from bayesmean._types import Floats
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.newton import ConvergenceError
+from bayesmean.inference.pilot import pilot
 from bayesmean.inference.problem import Problem
-from bayesmean.inference.search import Optimum, climb, first_guess, maximise, pilot, rescan
+from bayesmean.inference.search import Optimum, climb, first_guess, maximise, rescan, with_tau
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
 from bayesmean.solvers.blocks import Factored
@@ -94,8 +95,9 @@ def _start(likelihood: Likelihood, log_tau2: Floats, lam: float | None) -> Float
         first = likelihood.stacks.first()
         part = replace(likelihood, stacks=first, size=first.map(_readings).total())
         with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            theta = climb(part, first_guess(part, log_tau2), lam, 0.1).x
-            return theta if lam is not None else rescan(likelihood.at(theta), rescale=False)
+            theta = climb(part, first_guess(part, log_tau2), lam, 0.3).x
+            # Few curves cannot see a faint mean, so lam is the pilot's, which saw them all.
+            return with_tau(likelihood.model, theta, log_tau2)
     return first_guess(likelihood, log_tau2)
 
 

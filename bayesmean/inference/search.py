@@ -1,6 +1,5 @@
 """The hyperparameters that maximise the marginal likelihood times their weak priors."""
 
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -8,60 +7,23 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.inference.newton import Point, minimise
 from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
-from bayesmean.model.model import LOG_LAM_BOUNDS, NOISE_FLOOR, Model
-from bayesmean.solvers.blocks import Factored
-from bayesmean.solvers.knot_space import Conditional, Derivatives, Likelihood, over_curves
-from bayesmean.solvers.stacks import Stack
+from bayesmean.model.model import LOG_LAM_BOUNDS, Model
+from bayesmean.solvers.knot_space import Conditional, Derivatives, Likelihood
 
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
-
-
-def pilot(likelihood: Likelihood) -> tuple[float, Floats]:
-    """The spread of y about a mean that ignores the curves, and that mean's log tau^2."""
-    model = replace(likelihood.model, effect=None, spread=1.0)
-    plain = replace(likelihood, model=model, stacks=likelihood.stacks.map(_without_effect))
-    theta = np.append(np.full(model.mean.lams, -5.0 * model.mean.prior.order), 0.0)
-    if model.mean.terms > 1:
-        _check_identified(plain, theta)
-    theta = rescan(plain.at(theta), rescale=True)
-    spread = max(float(np.exp(theta[-1])), NOISE_FLOOR)
-    return spread, 2 * np.log(spread) - theta[:-1]
-
-
-class CollinearError(ValueError):
-    """The unpenalised parts of some terms of the mean cannot be told apart."""
-
-    def __init__(self, terms: list[int]) -> None:
-        super().__init__(terms)
-        self.terms = terms
-
-
-def _check_identified(likelihood: Likelihood, theta: Floats) -> None:
-    factored = likelihood.factor(likelihood.model.variances(theta))
-    flat = np.flatnonzero(likelihood.lam_of_coefficient < 0)
-    gram = over_curves(factored, Factored.normal).gram[np.ix_(flat, flat)]
-    scale = np.sqrt(gram.diagonal().clip(1e-20 * gram.max()))
-    values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
-    involved = np.abs(vectors[:, values < 1e-11]).max(axis=1, initial=0.0) > 1e-4
-    if involved.any():
-        terms = likelihood.model.mean.term_of_coefficient(len(likelihood.basis))
-        raise CollinearError(np.unique(terms[flat[involved]]).tolist())
-
-
-def _without_effect(stacks: list[Stack]) -> list[Stack]:
-    return [
-        replace(s, compared=(), features=replace(s.features, data=np.zeros(0), columns=0 * s.sizes))
-        for s in stacks
-    ]
 
 
 def first_guess(likelihood: Likelihood, log_tau2: Floats) -> Floats:
     """A theta from the pilot's tau, with the noise shrunk to what the effect leaves."""
     model = likelihood.model
     theta = np.array([parameter.start for parameter in model.parameters])
+    return rescan(likelihood.at(with_tau(model, theta, log_tau2)), rescale=True)
+
+
+def with_tau(model: Model, theta: Floats, log_tau2: Floats) -> Floats:
+    """Theta with the lams that, at its sigma, give the pilot's tau."""
     lams = model.mean.lams
-    theta[:lams] = 2 * (theta[lams] + np.log(model.spread)) - log_tau2
-    return rescan(likelihood.at(theta), rescale=True)
+    return np.concatenate([2 * (theta[lams] + np.log(model.spread)) - log_tau2, theta[lams:]])
 
 
 def rescan(conditional: Conditional, rescale: bool) -> Floats:

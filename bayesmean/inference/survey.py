@@ -114,8 +114,9 @@ def _group_curves(curves: Curves, groups: int) -> Ints:
 def _sketch(points: Floats) -> Floats:
     """The distinct points with the lowest hashes: a sample that no order of rows can change."""
     keys = fingerprint(list(np.rint(points.T / TIE) + 0.0))
-    if len(keys) > 4 * _MOST_POINTS:
-        low = np.flatnonzero(keys < np.uint64(2**65 * _MOST_POINTS // len(keys)))
-        if len(np.unique(keys[low])) >= _MOST_POINTS:
-            points, keys = points[low], keys[low]
+    if len(keys) > 2 * _MOST_POINTS:  # unless many points tie, the lowest few keys are enough
+        low = np.flatnonzero(keys < np.uint64(2**62 * 5 * _MOST_POINTS // len(keys)))
+        first = np.unique(keys[low], return_index=True)[1]
+        if len(first) >= _MOST_POINTS:
+            return points[low[first[:_MOST_POINTS]]]
     return points[np.unique(keys, return_index=True)[1][:_MOST_POINTS]]

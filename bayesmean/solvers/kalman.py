@@ -36,23 +36,28 @@ def _rotate(
     return float(weight * row[size] * row[size])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 def filter_forward(
-    shape: tuple[int, ...], t: Floats, y: Floats, w: Floats, ratio: float, root: Floats
-) -> tuple[float, float, Floats]:
+    shape: tuple[int, ...],
+    t: Floats,
+    y: Floats,
+    w: Floats,
+    ratio: float,
+    root: Floats,
+    links: Floats,
+) -> tuple[float, float]:
     """Filter readings of precision w at sorted times t, with tau^2 / sigma^2 = ratio.
 
     Args:
         root: (r, r) a square root of the covariance of a backward step of length one.
+        links: (n, r, 2r + 1), overwritten with [G | Omega | c] such that, given all readings,
+            ``x_k = G x_(k+1) + c + N(0, Omega)``. The last link has G = 0.
 
     Returns:
-        The quadratic form and the log determinant of the likelihood, and (n, r, 2r + 1) links
-        [G | Omega | c] such that ``x_k = G x_(k+1) + c + N(0, Omega)`` given all readings. The
-        last link has G = 0.
+        The quadratic form and the log determinant of the likelihood.
     """
     r = len(shape)
     n = len(t)
-    links = np.empty((n, r, 2 * r + 1))
     # Columns: the r shocks of this step, the r entries of the new state, the right-hand side.
     system, weights = np.zeros((2 * r, 2 * r + 1)), np.zeros(2 * r)
     rows, row_weights = np.zeros((r, 2 * r + 1)), np.zeros(r)
@@ -117,10 +122,10 @@ def filter_forward(
                 links[k, i, j], links[k, i, r + j] = gain, spread
                 offset += back[i, j] * system[j, 2 * r]
             links[k, i, 2 * r] = offset
-    return quadratic, logdet + np.log(product), links
+    return quadratic, logdet + np.log(product)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 def smooth_backward(
     shape: tuple[int, ...], links: Floats, y: Floats, w: Floats, wanted: Ints
 ) -> tuple[float, float, Floats]:

@@ -5,6 +5,7 @@ from functools import cache
 from math import comb, factorial
 
 import numpy as np
+from numba import njit
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats, Ints
@@ -32,16 +33,34 @@ class Series:
     def pool(t: Floats, y: Floats, weight: Floats, scatter: float = 0.0) -> "Series":
         """Sort the readings and merge those that tie."""
         order = np.argsort(t)
-        series = Series(t[order], y[order], weight[order], scatter)
-        apart = np.diff(series.t) > TIE
-        return series if apart.all() else series.merge(np.flatnonzero(np.r_[True, apart]))
+        series = Series(t.take(order), y.take(order), weight.take(order), scatter)
+        return series.merge(np.flatnonzero(np.diff(series.t, prepend=-np.inf) > TIE))
 
     def merge(self, starts: Ints) -> "Series":
         """Merge the runs of readings that begin at these positions."""
-        weight = np.add.reduceat(self.weight, starts)
-        t, y = (np.add.reduceat(self.weight * x, starts) / weight for x in (self.t, self.y))
-        gaps = self.y - np.repeat(y, np.diff(starts, append=len(self.y)))
-        return Series(t, y, weight, self.scatter + float((self.weight * gaps) @ gaps))
+        t, y, weight = merged = np.empty((3, len(starts)))
+        scatter = _merge(self.t, self.y, self.weight, starts, merged)
+        return Series(t, y, weight, self.scatter + scatter)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _merge(t: Floats, y: Floats, weight: Floats, starts: Ints, out: Floats) -> float:
+    """Write each run's average t, average y and total weight; return the scatter within runs."""
+    scatter = 0.0
+    for run, first in enumerate(starts):
+        total = lag = gap = square = 0.0
+        for i in range(first, starts[run + 1] if run + 1 < len(starts) else len(t)):
+            total += weight[i]
+            lag += weight[i] * (t[i] - t[first])
+            gap += weight[i] * (y[i] - y[first])
+            square += weight[i] * (y[i] - y[first]) ** 2
+        out[0, run], out[1, run], out[2, run] = (
+            t[first] + lag / total,
+            y[first] + gap / total,
+            total,
+        )
+        scatter += square - gap * gap / total
+    return scatter
 
 
 @dataclass(frozen=True)
@@ -68,7 +87,8 @@ def _step_root(order: int) -> Floats:
 
 def _run(series: Series, order: int, ratio: float, wanted: Ints) -> tuple[Smoothed, Floats]:
     shape, y, weight = (0,) * order, series.y, series.weight
-    quadratic, logdet, links = filter_forward(shape, series.t, y, weight, ratio, _step_root(order))
+    links = np.empty((len(y), order, 2 * order + 1))  # NumPy maps large arrays faster than numba
+    quadratic, logdet = filter_forward(shape, series.t, y, weight, ratio, _step_root(order), links)
     squares, edf, states = smooth_backward(shape, links, y, weight, wanted)
     tick()
     return Smoothed(quadratic + series.scatter, logdet, squares + series.scatter, edf), states

@@ -100,7 +100,7 @@ def test_validated_lam_works_with_a_curve_effect(method):
 )
 def test_fast_oscillation_is_resolved(n, m, common):
     def mean(t):
-        return np.sin(2 * np.pi * 25 * t)
+        return 0.4 * np.sin(2 * np.pi * 25 * t)
 
     fit = bm.fit(curves(mean, n, m, common=common), **COLUMNS)
     t = np.linspace(0.01, 0.99, 700)
