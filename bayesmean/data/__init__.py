@@ -3,8 +3,9 @@
 from bayesmean.data.axis import Axis
 from bayesmean.data.coding import Coding, Smooth, smooth
 from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.excerpt import Excerpt, refuse_dask, whole
 from bayesmean.data.labels import index_from_json, index_to_json
-from bayesmean.data.reading import read
+from bayesmean.data.reading import on_dask, read
 from bayesmean.data.sample import Sample, Schema
 from bayesmean.data.source import REQUIRED, Required
 
@@ -14,6 +15,7 @@ __all__ = [
     "Coding",
     "Curves",
     "Design",
+    "Excerpt",
     "Panel",
     "Part",
     "Required",
@@ -22,6 +24,9 @@ __all__ = [
     "Smooth",
     "index_from_json",
     "index_to_json",
+    "on_dask",
     "read",
+    "refuse_dask",
     "smooth",
+    "whole",
 ]

@@ -19,25 +19,29 @@ _MOST_BATCHES = 32
 
 
 def batches(sample: Sample) -> InMemory[Batch]:
-    """Batches of equal work. Curves are dealt out in turn, so any batch is a fair sample.
-
-    A lone curve cannot be compared with others, so each of its readings counts as a curve.
-    """
-    parts = sample.parts
-    if sample.n == 1:
-        ones = np.ones(sample.size, dtype=np.int64)
-        parts = (replace(sample.curves(), sizes=ones, ids=np.arange(sample.size)),)
+    """Batches of equal work. Curves are dealt out in turn, so any batch is a fair sample."""
+    parts = (taken_apart(sample.curves()),) if sample.n == 1 else sample.parts
     found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
     panels = [part for part in found if isinstance(part, Panel)]
     if len(panels) == len(found):
         return InMemory([panels])
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
-    n, work = len(curves.sizes), curves.sizes @ (curves.sizes.clip(max=64) + 3)
-    count = min(2 * int(np.ceil(work / _WORK / 2 - 0.1)), _MOST_BATCHES, n)
-    if count < 2:
+    n = len(curves.sizes)
+    count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.1)), _MOST_BATCHES, n)
+    if count < 2 or n == len(curves.y):  # single readings are too little work to share out
         return InMemory([[*panels, curves]])
     dealt = InMemory[int](range(count)).map(lambda k: curves.take(np.arange(k, n, count)))
     return InMemory([[piece] for piece in dealt.gather()] + ([panels] if panels else []))
+
+
+def work(curves: Curves) -> int:
+    """About how many pairs of readings the solver handles for these curves."""
+    return int(curves.sizes @ (curves.sizes.clip(max=64) + 3))
+
+
+def taken_apart(lone: Curves) -> Curves:
+    """A lone curve cannot be compared with others, so each of its readings counts as a curve."""
+    return replace(lone, sizes=np.ones(len(lone.y), dtype=np.int64), ids=np.arange(len(lone.y)))
 
 
 def find_panels(part: Part) -> list[Part]:

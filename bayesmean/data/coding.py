@@ -189,7 +189,7 @@ class Coding:
 
 def _term(name: str, varies: bool, values: Floats | Factor) -> Term:
     if isinstance(values, Factor):
-        levels = values.used().labels.copy(deep=True)
+        levels = values.levels(f"Covariate {name!r}")
         only = listing(levels) if len(levels) == 1 else None
     else:
         levels = None

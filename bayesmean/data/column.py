@@ -48,6 +48,17 @@ class Factor:
         """The same column without the labels that no row has."""
         return self.only(np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:] > 0)
 
+    def levels(self, title: str) -> pd.Index:
+        """The labels in use, as the levels of a group or a covariate."""
+        levels, seen = self.used().labels.copy(deep=True), dict[str, str]()
+        for label in levels.tolist():
+            if isinstance(label, str) and seen.setdefault(label.strip(), label) != label:
+                raise ValueError(
+                    f"{title} has the levels {seen[label.strip()]!r} and {label!r}, which differ "
+                    "only by spaces. If they are one level, use .str.strip(); if not, rename one."
+                )
+        return levels
+
     def among(self, levels: pd.Index, title: str) -> Ints:
         """(N,) position of each row's label in ``levels``, or -1 where it is missing."""
         if self.labels is levels:
@@ -80,6 +91,14 @@ class Column:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __getitem__(self, rows: Ints) -> "Column":
+        return Column(self.name, self.title, self.values[rows])
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its type is text or objects, which leaves open what the values are."""
+        return self.values.dtype.kind in "OU" and not isinstance(self.values, pd.CategoricalIndex)
 
     def refuse(self, bad: Bools, remedy: str) -> NoReturn:
         """Raise an error that shows the first of the ``bad`` rows."""
@@ -143,18 +162,20 @@ class Column:
         blank = [isinstance(label, str) and not label.strip() for label in labels.tolist()]
         return factor.only(~np.array(blank, dtype=bool))
 
-    def covariate(self) -> Floats | Factor:
-        """Numbers if the column is mostly numbers, even as text; otherwise levels."""
-        values = self.values
-        if isinstance(values, pd.CategoricalIndex) or values.inferred_type == "boolean":
-            return self.factor(sort=True)
-        if values.dtype.kind not in "OU":
-            return self.numbers()
+    def is_numeric(self, repeats: Ints | None = None) -> bool:
+        """Whether the column is mostly numbers, even as text, and not levels.
+
+        Args:
+            repeats: (N,) how many rows each value stands for.
+        """
+        if isinstance(self.values, pd.CategoricalIndex) or self.values.inferred_type == "boolean":
+            return False
+        if not self.is_text:
+            return True
         codes, text = self._text()
         numeric = np.asarray(text.str.fullmatch(_LIKE_A_NUMBER), dtype=bool)
-        if len(text) and max(numeric.mean(), numeric[codes[codes >= 0]].mean()) > 0.5:
-            return self.numbers()
-        return self.factor(sort=True)
+        rows = np.bincount(codes + 1, repeats, len(text) + 1)[1:]
+        return bool(len(text) and max(numeric.mean(), np.average(numeric, weights=rows)) > 0.5)
 
     def _plain(self) -> pd.Index:
         """The values out of any categorical or object wrapping."""

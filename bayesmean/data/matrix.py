@@ -9,14 +9,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data.column import listing
+from bayesmean.data.column import Column, listing
 from bayesmean.data.curves import Curves, Design, Panel, Part
 from bayesmean.data.request import Request
-from bayesmean.data.sample import Sample
+from bayesmean.data.sample import Sample, Schema
 from bayesmean.data.source import same_length
-from bayesmean.data.table import checked_weights, curve_ids
+from bayesmean.data.table import Conditions, checked_weights, curve_ids
 
 COPY_BYTES = 200_000_000
+MOST_WRITTEN_BYTES = 4_000_000_000
 _CHUNK_CELLS = 1 << 20
 
 
@@ -90,85 +91,140 @@ class Cells:
             raise ValueError(f"{what} has {values[i, j]} in row {row}, column {j}. {remedy}")
 
 
-def read_matrix(matrix: NDArray[Any], request: Request, cell_weights: Floats | None) -> Sample:
-    """The sample in a matrix.
+@dataclass(frozen=True)
+class Census:
+    """The k rows and the columns of a matrix that hold usable readings.
 
-    Args:
-        matrix: (n, m) real numbers, perhaps masked.
+    Attributes:
+        sizes, labels, conditions: (k,) for each of those rows.
+        times: for each axis, the times of those columns.
+        weight: (n,) a weight for each row of the matrix, or None.
+    """
+
+    cells: Cells
+    rows: Ints
+    columns: Ints
+    sizes: Ints
+    labels: pd.Index
+    conditions: Conditions
+    times: list[pd.Index]
+    weight: Floats | None
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Data with one row for each curve.
+
+    Attributes:
+        values: (n, m) real numbers, perhaps masked.
         request: m times, and n of everything else.
         cell_weights: (n, m) weights, in place of the request's one for each curve.
     """
-    assert request.curve is not None
-    n, m = matrix.shape
-    same_length(request.t, m, "columns, one for each time")
-    conditions = request.conditions(n, "curves")
-    times = request.times()
-    values = np.asarray(matrix)
-    cells = Cells(
-        values.copy() if values.nbytes < COPY_BYTES else values,
-        None if np.ma.getmask(matrix) is np.ma.nomask else np.ma.getmaskarray(matrix),
-        cell_weights,
-        ~np.any([axis.isna() for axis in times], axis=0),
-        request.curve.values,
-    )
-    sizes, seen = cells.census(np.arange(n))
-    labels = _labels(request, sizes > 0)
-    usable = (sizes > 0) & conditions.known()
-    row_weights = None
-    if request.weights is not None and cell_weights is None:
-        same_length([request.weights], n, "curves")
-        row_weights = checked_weights(request.weights, usable)
-        usable &= row_weights > 0
-    rows = np.flatnonzero(usable)
-    if sizes[~usable].any():
-        sizes, seen = cells.census(rows)
-    sizes, conditions, columns = sizes[rows], conditions[rows], np.flatnonzero(seen)
-    times = [axis[columns] for axis in times]
-    schema = request.describe(times, conditions, None, 1.0)
-    t = schema.place(times)
-    group, x = schema.code(conditions)
 
-    shared = (sizes == len(columns)) & (request.weights is None and not request.covariates)
-    parts: list[Part] = []
-    for level in np.unique(group[shared]):
-        ids = np.flatnonzero(shared & (group == level))
-        design = Design(t, np.ones(len(t)), np.full(len(t), level), np.empty((len(t), 0)))
-        parts.append(Panel(design, cells.values, rows[ids], columns, ids))
-    if not shared.all():
-        ids = np.flatnonzero(~shared)
-        order = np.lexsort(t.T[::-1])
-        y, position = cells.flatten(rows[ids], columns[order])
-        curve, position = np.repeat(ids, sizes[ids]), order[position]
-        if cell_weights is not None:
-            weight = cell_weights[rows[curve], columns[position]]
-        else:
-            weight = np.ones(len(y)) if row_weights is None else row_weights[rows[curve]]
-        schema = replace(schema, weight_mean=float(weight.mean()))
-        weight /= schema.weight_mean
-        parts.append(
-            Curves(Design(t[position], weight, group[curve], x[curve]), y, sizes[ids], ids)
+    values: NDArray[Any]
+    request: Request
+    cell_weights: Floats | None
+
+    def in_use(self) -> tuple[Ints, Ints]:
+        """The positions of the usable readings among the request's times, and its other columns."""
+        census = self._census()
+        return census.columns, census.rows
+
+    def sample(self, schema: Schema | None = None) -> Sample:
+        """The readings on the scales of a schema; by default their own."""
+        request, census, own = self.request, self._census(), schema is None
+        schema = schema or request.describe(census.times, census.conditions, None, 1.0)
+        t, (group, x) = schema.place(census.times), schema.code(census.conditions)
+        plain = request.weights is None and not request.covariates
+        shared = (census.sizes == len(t)) & plain
+        _check_room(int(census.sizes[~shared].sum()), t.shape[1] + x.shape[1], plain)
+
+        values = census.cells.values
+        values = values.copy() if shared.any() and values.nbytes < COPY_BYTES else values
+        parts: list[Part] = []
+        for level in np.unique(group[shared]):
+            ids = np.flatnonzero(shared & (group == level))
+            design = Design(t, np.ones(len(t)), np.full(len(t), level), np.empty((len(t), 0)))
+            parts.append(Panel(design, values, census.rows[ids], census.columns, ids))
+        if not shared.all():
+            ids = np.flatnonzero(~shared)
+            y, curve, position, weight = _written_out(census, ids, np.lexsort(t.T[::-1]))
+            schema = replace(schema, weight_mean=float(weight.mean())) if own else schema
+            weight /= schema.weight_mean
+            design = Design(t[position], weight, group[curve], x[curve])
+            parts.append(Curves(design, y, census.sizes[ids], ids))
+        return Sample(
+            schema,
+            tuple(parts),
+            census.labels.rename(schema.curve_name),
+            dropped=values.size - int(census.sizes.sum()),
+            independent=False,
+            source_rows=None,
+            unread=(group[:0], Design(t[:0], np.ones(0), group[:0], x[:0])),
         )
-    return Sample(
-        schema,
-        tuple(parts),
-        labels[rows].rename(schema.curve_name),
-        dropped=n * m - int(sizes.sum()),
-        independent=False,
-        source_rows=None,
-        unread=(rows[:0], parts[0].design[:0]),
-    )
+
+    def _census(self) -> Census:
+        request, (n, m) = self.request, self.values.shape
+        assert request.curve is not None
+        same_length(request.t, m, "columns, one for each time")
+        conditions, times = request.conditions(n, "curves"), request.times()
+        masked = np.ma.getmask(self.values) is not np.ma.nomask
+        cells = Cells(
+            np.asarray(self.values),
+            np.ma.getmaskarray(self.values) if masked else None,
+            self.cell_weights,
+            ~np.any([axis.isna() for axis in times], axis=0),
+            request.curve.values,
+        )
+        sizes, seen = cells.census(np.arange(n))
+        labels = distinct_labels(request.curve, sizes > 0)
+        usable, weight = (sizes > 0) & conditions.known(), None
+        if request.weights is not None and self.cell_weights is None:
+            same_length([request.weights], n, "curves")
+            weight = checked_weights(request.weights, usable)
+            usable &= weight > 0
+        rows = np.flatnonzero(usable)
+        if sizes[~usable].any():
+            sizes, seen = cells.census(rows)
+        columns = np.flatnonzero(seen)
+        times = [axis[columns] for axis in times]
+        return Census(
+            cells, rows, columns, sizes[rows], labels[rows], conditions[rows], times, weight
+        )
 
 
-def _labels(request: Request, read: Bools) -> pd.Index:
+def _check_room(readings: int, columns: int, plain: bool) -> None:
+    """Refuse to write out so many readings, each with so many times and covariates."""
+    if (needed := 8 * readings * (3 + columns)) > MOST_WRITTEN_BYTES:
+        why = "rows with gaps" if plain else "covariates or weights"
+        raise ValueError(
+            f"Because of its {why}, {readings:,} readings of this matrix would be written out one "
+            f"by one. That takes {needed / 1e9:.1f} GB, and the limit is "
+            f"{MOST_WRITTEN_BYTES / 1e9:g} GB. Average neighbouring times, leave out the {why}, "
+            "or pass a Dask-backed DataArray, which is read a block at a time."
+        )
+
+
+def _written_out(census: Census, ids: Ints, order: Ints) -> tuple[Floats, Ints, Ints, Floats]:
+    """The value, curve, time and weight of each reading of these curves, with times in order."""
+    y, position = census.cells.flatten(census.rows[ids], census.columns[order])
+    curve, position = np.repeat(ids, census.sizes[ids]), order[position]
+    if census.cells.weight is not None:
+        weight = census.cells.weight[census.rows[curve], census.columns[position]]
+    else:
+        weight = np.ones(len(y)) if census.weight is None else census.weight[census.rows[curve]]
+    return y, curve, position, weight
+
+
+def distinct_labels(curve: Column, read: Bools) -> pd.Index:
     """(n,) each row's label, which must be its own if the row has readings."""
-    assert request.curve is not None
-    ids = curve_ids(request.curve, read)
+    ids = curve_ids(curve, read)
     repeated = read.copy()
     repeated[read] = pd.Index(ids.codes[read]).duplicated()
     if repeated.any():
-        request.curve.refuse(
+        curve.refuse(
             repeated,
             "An earlier row has the same label. If they are different curves, label them apart, "
             "as reset_index(drop=True) does; if they are one curve, use a long table.",
         )
-    return ids.labels[ids.codes] if len(ids.labels) else request.curve.values
+    return ids.labels[ids.codes] if len(ids.labels) else curve.values

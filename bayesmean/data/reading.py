@@ -1,17 +1,19 @@
 """The one way in for the user's data."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesmean._types import Ints
 from bayesmean.data.column import Column, column, is_polars
-from bayesmean.data.matrix import read_matrix
+from bayesmean.data.excerpt import refuse_dask
+from bayesmean.data.matrix import Matrix
 from bayesmean.data.request import Request
-from bayesmean.data.sample import Sample
+from bayesmean.data.sample import Sample, Schema
 from bayesmean.data.source import REQUIRED, Source, is_frame, is_name, same_length
 from bayesmean.data.table import Table
 from bayesmean.data.wide import from_array, from_data_array, from_frame
@@ -49,6 +51,30 @@ def read(
             is the data's range. With ``period``, the cycle begins at its start.
         period: the length of a cycle: a number, or a time span such as "24h".
     """
+    if on_dask(data):
+        refuse_dask("This function")
+    return find(data, t, y, curve, group, covariates, weights, domain, period).sample()
+
+
+def on_dask(data: Any) -> bool:
+    """Whether ``data`` is a Dask DataFrame or a Dask-backed DataArray, without importing Dask."""
+    if isinstance(data, xr.DataArray):
+        return data.chunks is not None
+    return hasattr(type(data), "npartitions") and hasattr(type(data), "merge")
+
+
+def find(
+    data: Any,
+    t: Any,
+    y: Any,
+    curve: Any,
+    group: Any,
+    covariates: Any,
+    weights: Any,
+    domain: Any,
+    period: Any,
+) -> "Long | Matrix":
+    """Find the columns that the arguments of `read` name, without parsing them yet."""
     if is_polars(data) and hasattr(data, "collect"):
         raise TypeError("The data is a LazyFrame. Call .collect() on it first.")
     long = y is not None or data is None or isinstance(data, Mapping)
@@ -76,12 +102,10 @@ def read(
         values = source.get(y, "y")
         precisions = None if weights is None else source.get(weights, "weights")
         axes = source.axes(t)
-        sample = _read_long(
-            values, Request(axes, values.name, ids, groups, terms, precisions, domain, period)
-        )
+        request = Request(axes, values.name, ids, groups, terms, precisions, domain, period)
         rows = y if data is None else data
         labelled = isinstance(rows, pd.DataFrame | pd.Series)
-        return replace(sample, row_labels=rows.index.copy(deep=True) if labelled else None)
+        return Long(values, request, rows.index if labelled else None)
 
     if isinstance(data, xr.DataArray):
         wide = from_data_array(data, t, weights)
@@ -97,18 +121,37 @@ def read(
         precisions = None if weights is None else source.get(wide.weights, "weights")
     ids = wide.curve if ids is None else ids
     request = Request(wide.t, wide.y_name, ids, groups, terms, precisions, domain, period)
-    return read_matrix(wide.matrix, request, cell_weights)
+    return Matrix(wide.matrix, request, cell_weights)
 
 
-def _read_long(y: Column, request: Request) -> Sample:
-    same_length([*request.t, request.weights], len(y), "readings")
-    conditions = request.conditions(len(y), "readings")
-    table = Table.of(request.times(), y, request.curve, conditions, request.weights)
-    used = table.used()
-    share = None
-    if table.curve is not None and used.curve is not None:
-        sizes = np.bincount(used.curve.codes, minlength=len(used.curve.labels))
-        table = replace(table, curve=table.curve.only(sizes > 0))
-        share = 1 / sizes[used.curve.codes] if request.covariates else None
-    weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
-    return request.describe(used.times, used.conditions, share, weight_mean).assemble(table)
+@dataclass(frozen=True)
+class Long:
+    """Data with one row for each reading, and the index of those rows if it has one."""
+
+    y: Column
+    request: Request
+    index: pd.Index | None
+
+    def in_use(self) -> tuple[Ints, Ints]:
+        """The positions of the usable readings among the request's times, and its other columns."""
+        rows = np.flatnonzero(self._table().usable)
+        return rows, rows
+
+    def sample(self, schema: Schema | None = None) -> Sample:
+        """The readings on the scales of a schema; by default their own."""
+        request, table, share = self.request, self._table(), None
+        used = table.used()
+        if table.curve is not None and used.curve is not None:
+            sizes = np.bincount(used.curve.codes, minlength=len(used.curve.labels))
+            table = replace(table, curve=table.curve.only(sizes > 0))
+            share = 1 / sizes[used.curve.codes] if request.covariates else None
+        weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
+        schema = schema or request.describe(used.times, used.conditions, share, weight_mean)
+        index = None if self.index is None else self.index.copy(deep=True)
+        return replace(schema.assemble(table), row_labels=index)
+
+    def _table(self) -> Table:
+        request, count = self.request, len(self.y)
+        same_length([*request.t, request.weights], count, "readings")
+        conditions = request.conditions(count, "readings")
+        return Table.of(request.times(), self.y, request.curve, conditions, request.weights)

@@ -28,6 +28,7 @@ class Request:
         weights: the weights, if any.
         domain: as the user gave it.
         period: as the user gave it.
+        numeric: whether each covariate is a number, where these rows alone cannot tell.
     """
 
     t: Sequence[Column]
@@ -38,6 +39,7 @@ class Request:
     weights: Column | None
     domain: Any
     period: Any
+    numeric: Sequence[bool] = ()
 
     def times(self) -> list[pd.Index]:
         """The parsed times on each axis."""
@@ -48,7 +50,12 @@ class Request:
         covariates = [values for values, _ in self.covariates]
         same_length([self.curve, self.group, *covariates], count, of)
         group = None if self.group is None else self.group.factor(sort=True)
-        return Conditions(count, group, [values.covariate() for values in covariates])
+        numeric = self.numeric or [values.is_numeric() for values in covariates]
+        parsed = [
+            values.numbers() if number else values.factor(sort=True)
+            for values, number in zip(covariates, numeric, strict=True)
+        ]
+        return Conditions(count, group, parsed)
 
     def describe(
         self,
@@ -70,13 +77,13 @@ class Request:
                 f"There is nothing to fit: no reading of {self.y_name!r} has its value, its time "
                 "and all else that was asked for. Look for empty columns."
             )
-        group = conditions.group
+        group, title = conditions.group, "" if self.group is None else self.group.title
         return Schema(
             axes_over([axis.name for axis in self.t], times, self.domain, self.period),
             self.y_name,
             None if self.curve is None else self.curve.name,
             None if self.group is None else self.group.name,
-            None if group is None else group.used().labels,
+            None if group is None else group.levels(title),
             Coding.of(self.covariates, conditions.covariates, share),
             None if self.weights is None else self.weights.name,
             weight_mean,

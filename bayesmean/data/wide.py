@@ -1,5 +1,6 @@
 """The forms that a matrix of curves comes in: arrays, wide frames and DataArrays."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,24 +83,11 @@ def from_frame(frame: Any, t: Any, weights: Any, taken: set[str]) -> Wide:
 
 def from_data_array(data: xr.DataArray, t: Any, weights: Any) -> Wide:
     """A DataArray with one dimension of curves, and the dimensions of time that ``t`` names."""
-    if not (isinstance(t, str) or is_names(t)):
-        raise ValueError(f"`t` must name the dimension of time, one of {listing(data.dims)}.")
-    names = [t] if isinstance(t, str) else list(t)
-    known = list(dict.fromkeys([*data.dims, *data.coords]))
-    for name in names:
-        if name not in known:
-            raise ValueError(f"`t` names {name!r}, {not_among(name, known, 'coordinates')}")
-    across = {dim for name in names for dim in data[name].dims}
-    along = [dim for dim in data.dims if dim not in across]
-    if len(along) != 1 or not across:
-        raise ValueError(
-            f"The DataArray has the dimensions {listing(data.dims)}, of which `t` must cover all "
-            "but one, for the curves. Select or stack the others, or use to_dataframe()."
-        )
+    along, names = curve_dimension(data, t), [t] if isinstance(t, str) else list(t)
     # Taking the dimensions in their order in memory lets the reshape below be a view.
     data = data.compute()
     strides = dict(zip(data.dims, np.abs(data.values.strides), strict=True))
-    dims = [*along, *sorted((dim for dim in data.dims if dim in across), key=lambda d: -strides[d])]
+    dims = [along, *sorted((dim for dim in data.dims if dim != along), key=lambda d: -strides[d])]
     data = data.transpose(*dims)
     shape = (data.shape[0], int(np.prod(data.shape[1:])))
     grid = xr.DataArray(np.empty(data.shape[1:]), dims=dims[1:])
@@ -121,6 +109,25 @@ def from_data_array(data: xr.DataArray, t: Any, weights: Any) -> Wide:
     curve = column(data.get_index(dims[0]), str(dims[0]))
     matrix = _real_matrix(data.values.reshape(shape))
     return Wide(matrix, axes, str(data.name or "y"), curve, weights)
+
+
+def curve_dimension(data: xr.DataArray, t: Any) -> Hashable:
+    """The one dimension that the coordinates named by ``t`` leave over."""
+    if not (isinstance(t, str) or is_names(t)):
+        raise ValueError(f"`t` must name the dimension of time, one of {listing(data.dims)}.")
+    names = [t] if isinstance(t, str) else list(t)
+    known = list(dict.fromkeys([*data.dims, *data.coords]))
+    for name in names:
+        if name not in known:
+            raise ValueError(f"`t` names {name!r}, {not_among(name, known, 'coordinates')}")
+    across = {dim for name in names for dim in data[name].dims}
+    along = [dim for dim in data.dims if dim not in across]
+    if len(along) != 1 or not across:
+        raise ValueError(
+            f"The DataArray has the dimensions {listing(data.dims)}, of which `t` must cover all "
+            "but one, for the curves. Select or stack the others, or use to_dataframe()."
+        )
+    return along[0]
 
 
 def _real_matrix(data: Any) -> NDArray[Any]:

@@ -1,0 +1,48 @@
+"""What a fit keeps of data that stayed with Dask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from bayesmean._types import Ints
+from bayesmean.data.curves import Curves
+from bayesmean.data.sample import Sample, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """The counts of a `Sample` that was never in one place, and a few of its curves to draw.
+
+    Attributes:
+        few: a fair choice of the curves, the long ones thinned.
+    """
+
+    schema: Schema
+    n: int
+    size: int
+    dropped: int
+    independent: bool
+    few: Curves
+
+    def curves(self, ids: Ints | Sequence[int]) -> Curves:
+        """Stand-ins for these curves: as many of those that were kept, or all of them."""
+        kept = len(self.few.sizes)
+        count = min(len(ids), kept)
+        return self.few.take(np.arange(count) * kept // count)
+
+
+def whole(sample: Sample | Excerpt, purpose: str) -> Sample:
+    """The sample, for a purpose that an excerpt cannot serve."""
+    if isinstance(sample, Excerpt):
+        refuse_dask(purpose)
+    return sample
+
+
+def refuse_dask(purpose: str) -> NoReturn:
+    """Say that something cannot be done with data that Dask holds, and what can."""
+    raise ValueError(
+        f"{purpose} needs all the readings in memory, and these data are held by Dask. Call "
+        ".compute() on the data, or on a part that fits in memory, and fit that."
+    )

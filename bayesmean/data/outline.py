@@ -1,0 +1,124 @@
+"""The few rows of a partition that settle the schema, and that merge with those of others.
+
+They are the user's own values, so the schema of all the data comes from the usual reading of a
+tiny table, with the usual checks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.column import Column, Factor
+from bayesmean.data.request import Request
+from bayesmean.data.sample import Schema
+
+_MOST_LEVELS = 10_000  # kept of one column; far more than a group or a covariate may have
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The first and last time of each axis, and rows with every level and every extreme.
+
+    Attributes:
+        request: its columns hold just those values.
+        count: the number of rows of its group and covariates.
+    """
+
+    request: Request
+    count: int
+
+    @staticmethod
+    def of(request: Request, at: Ints, rows: Ints) -> "Outline":
+        """The outline of the times ``at`` these positions, and of these rows of the rest."""
+        used = _taken(request, at, rows)
+        conditions = used.conditions(len(rows), "rows")
+        rows = _telling([conditions.group, *conditions.covariates], len(rows))
+        return Outline(_taken(used, _telling(used.times(), len(at)), rows), len(rows))
+
+    def __add__(self, other: "Outline") -> "Outline":
+        if not self.count or not other.count:  # an empty column's type is anyone's guess
+            return self if self.count else other
+        ours, theirs = self.request, other.request
+        joined = replace(
+            ours,
+            t=list(map(_join, ours.t, theirs.t)),
+            group=None
+            if ours.group is None or theirs.group is None
+            else _join(ours.group, theirs.group),
+            covariates=[
+                (_join(first, second), varies)
+                for (first, varies), (second, _) in zip(
+                    ours.covariates, theirs.covariates, strict=True
+                )
+            ],
+        )
+        return Outline.of(joined, np.arange(len(joined.t[0])), np.arange(self.count + other.count))
+
+    def schema(self) -> Schema:
+        """The schema of all the data, but for the centres and scales of covariates and weights."""
+        request = self.request
+        return request.describe(request.times(), request.conditions(self.count, "rows"), None, 1.0)
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """How often each covariate has its commonest values. One partition's may be untypical."""
+
+    counts: Sequence["pd.Series[int]"]
+
+    @staticmethod
+    def of(request: Request) -> "Frequencies":
+        columns = (column.values for column, _ in request.covariates)
+        return Frequencies([values.value_counts().head(_MOST_LEVELS) for values in columns])
+
+    def numeric(self, columns: Sequence[Column]) -> list[bool]:
+        """Whether each covariate is a number, given columns of their types."""
+        return [
+            replace(column, values=counts.index).is_numeric(counts.to_numpy())
+            if column.is_text
+            else column.is_numeric()
+            for column, counts in zip(columns, self.counts, strict=True)
+        ]
+
+    def __add__(self, other: "Frequencies") -> "Frequencies":
+        pairs = zip(self.counts, other.counts, strict=True)
+        sums = (pd.concat(pair).groupby(level=0, sort=False).sum() for pair in pairs)
+        return Frequencies([counts.nlargest(_MOST_LEVELS) for counts in sums])
+
+
+def _taken(request: Request, at: Ints, rows: Ints) -> Request:
+    return replace(
+        request,
+        t=[axis[at] for axis in request.t],
+        curve=_name_only(request.curve, len(rows)),
+        group=None if request.group is None else request.group[rows],
+        covariates=[(values[rows], varies) for values, varies in request.covariates],
+        weights=_name_only(request.weights, len(rows)),
+    )
+
+
+def _telling(columns: Sequence[pd.Index | Floats | Factor | None], count: int) -> Ints:
+    """The positions of each column's extremes, or of the first of each of its levels."""
+    found: list[Any] = [np.arange(min(count, 1))]
+    for values in columns if count else ():
+        if isinstance(values, Factor):
+            found.append(np.unique(values.codes, return_index=True)[1][:_MOST_LEVELS])
+        elif values is not None:
+            found.append([values.argmin(), values.argmax()])
+    return np.unique(np.concatenate(found))
+
+
+def _join(first: Column, second: Column) -> Column:
+    pair = [first.values, second.values]
+    if all(isinstance(values, pd.CategoricalIndex) for values in pair):
+        return replace(first, values=pd.Index(union_categoricals(pair, ignore_order=True)))
+    return replace(first, values=first.values.append(second.values))
+
+
+def _name_only(column: Column | None, count: int) -> Column | None:
+    return None if column is None else Column(column.name, column.title, pd.RangeIndex(count))
