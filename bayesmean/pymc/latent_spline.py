@@ -35,6 +35,7 @@ from bayesmean.pymc.latent_inputs import (
     read_numbers,
     read_times,
 )
+from bayesmean.pymc.whitening import origin
 from bayesmean.solvers.basis import Basis
 
 _FEWEST_KNOTS = 30
@@ -166,12 +167,21 @@ def _coefficients(
         information, rotation = np.linalg.eigh(apart.T @ gram @ apart)
         sd = (information.clip(0) + tau**-2) ** -0.5
         offset = sd * (moment @ apart @ rotation)
-        weights = sd * (offset + pm.Normal(f"{name}_z", -offset, tau / sd))
+        weights = sd * (offset + _normal(f"{name}_z", -offset, tau / sd))
         coefficients = pt.dot(wiggly @ rotation, weights)
         centre = centre - pt.dot(mimic @ rotation, weights)
 
     if polynomial_sd is None:
         z = pm.Flat(f"{name}_polynomial_z", shape=count)
     else:
-        z = pm.Normal(f"{name}_polynomial_z", -centre / unit, polynomial_sd / unit)
+        z = _normal(f"{name}_polynomial_z", -centre / unit, polynomial_sd / unit)
     return coefficients + pt.dot(flat, centre + unit * z)
+
+
+def _normal(name: str, mean: Any, sd: Any) -> Any:
+    """A normal variable whose chains start at zero, which is the pilot fit, and not at its mean."""
+    return pm.CustomDist(name, mean, sd, dist=_draw, support_point=origin)
+
+
+def _draw(mean: Any, sd: Any, size: Any) -> Any:
+    return pm.Normal.dist(mean, sd, size=size)

@@ -39,7 +39,7 @@ def whitened_normal(name: str, design: Any, target: Any) -> Any:
         root,
         dist=_draw,
         logp=_log_density,
-        support_point=_origin,
+        support_point=origin,
         signature="(b,c,k),(b,k,k)->(b,c,k)",
     )
     return (offset + z) @ root.mT
@@ -55,7 +55,8 @@ def _log_density(z: Any, offset: Any, root: Any) -> Any:
     return (pm.logp(pm.Normal.dist(), (offset + z) @ root.mT) + pt.log(diagonal)[:, None]).sum()
 
 
-def _origin(z: Any, size: Any, offset: Any, root: Any) -> Any:
+def origin(z: Any, size: Any, offset: Any, spread: Any) -> Any:
+    """Where chains start in whitened coordinates."""
     return pt.zeros_like(offset)
 
 
