@@ -49,7 +49,7 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 def _in_knot_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:
     optimum = refine(problem, model, lam)
     conditional, survey = optimum.result[0], problem.survey
-    shifts = _shifts(optimum) if model.effect else None
+    theta_covariance, shifts = _laplace(optimum) if model.effect else (None, None)
     return Solution(
         conditional.likelihood.model,
         survey,
@@ -59,14 +59,16 @@ def _in_knot_space(problem: Problem, model: Model, lam: float | None, estimated:
         calibrate(conditional, survey.group_curves, survey.n, estimated, shifts),
         conditional.deviance,
         conditional.edf,
+        theta_covariance=theta_covariance,
     )
 
 
-def _shifts(optimum: Optimum) -> Floats:
-    """The covariance of beta that comes from estimating V, by Laplace's approximation."""
+def _laplace(optimum: Optimum) -> tuple[Floats, Floats]:
+    """The covariance of V's parameters, and that which they cause in beta, after Laplace."""
     sensitivity = optimum.result[1].sensitivity
     count = sensitivity.shape[1]
-    return 2 * sensitivity @ np.linalg.pinv(optimum.curvature)[-count:, -count:] @ sensitivity.T
+    covariance = 2 * np.linalg.pinv(optimum.curvature)[-count:, -count:]
+    return covariance, sensitivity @ covariance @ sensitivity.T
 
 
 def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:

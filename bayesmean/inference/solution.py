@@ -28,6 +28,7 @@ class Solution:
         deviance: -2 log marginal likelihood.
         interpolant: for lam = 0, the limit whose mean is the estimate. The rest then describes
             the fit by marginal likelihood, and a band is the error of the interpolant under it.
+        theta_covariance: Laplace's covariance of theta from log sigma on, given a curve effect.
     """
 
     model: Model
@@ -39,6 +40,7 @@ class Solution:
     deviance: float
     edf: float
     interpolant: Posterior | None = None
+    theta_covariance: Floats | None = None
 
     @property
     def basis(self) -> Basis:
