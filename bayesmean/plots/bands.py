@@ -21,8 +21,8 @@ _NESTED_OPACITY = 0.2  # of each of two bands, one within the other
 
 def time_dims(band: xr.Dataset) -> list[str]:
     """The dimensions that are axes of time, as against groups, curves or covariates."""
-    dims = map(str, band["estimate"].dims)
-    return [dim for dim in dims if dim == "t" or "long_name" in band[dim].attrs]
+    dims = [str(dim) for dim in band["estimate"].dims if dim not in ("curve", "group")]
+    return ["t"] if "t" in dims else [dim for dim in dims if "long_name" in band[dim].attrs]
 
 
 def times_of(band: xr.Dataset, dim: str) -> pd.Index:
@@ -54,7 +54,8 @@ def describe(band: xr.Dataset, noun: str = "band") -> str:
     """A band's level and kind, as in "95% pointwise band"."""
     level = f"{100 * band.attrs['prob']:g}%" if "prob" in band.attrs else None
     kind = band.attrs.get("kind") if noun == "band" else None
-    return " ".join(word for word in (level, kind, noun) if word)
+    target = f"for a {band.attrs['target']}" if "target" in band.attrs else None
+    return " ".join(word for word in (level, kind, noun, target) if word)
 
 
 def colours(ax: Axes, count: int, color: Any) -> list[ColorType]:

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.plots import style
 from bayesmean.plots.bands import colours, draw_functions, draw_intervals, functions, time_dims
 from bayesmean.plots.marks import draw_mark, draw_stretches
@@ -21,7 +21,7 @@ def curves_figure(
     color: Any,
     label: str | None,
     *,
-    sample: Sample | None = None,
+    sample: Sample | Excerpt | None = None,
     marks: Sequence[Any] = (),
     zero: bool = False,
     test: xr.Dataset | None = None,

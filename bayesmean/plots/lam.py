@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.interpolate import PchipInterpolator
 
 from bayesmean._types import Floats
 from bayesmean.plots import style
@@ -19,21 +20,24 @@ def draw_profile(
     """
     ax = style.axes_or_new(ax)
     height = np.interp(np.log(fitted), np.log(lam), likelihood) if fitted else likelihood.max()
-    floor = min(likelihood.max() - _DEPTH, height - 0.2 * (likelihood.max() - height))
-    high = np.flatnonzero(likelihood >= floor)
-    near = slice(max(high[0] - 3, 0), high[-1] + 4)
-    ax.plot(lam[near], likelihood[near], color=style.colour(0), linewidth=1.8, gid="profile")
+    best, top = likelihood.argmax(), float(likelihood.max())
+    floor = top - max(_DEPTH, 1.2 * float(top - height))
+    high = np.flatnonzero((likelihood >= floor) | (abs(np.log10(lam / lam[best])) < 1))
+    near = slice(max(high[0] - 1, 0), high[-1] + 2)
+    fine = np.geomspace(lam[near][0], lam[near][-1], 400)
+    smooth = PchipInterpolator(np.log(lam), likelihood)(np.log(fine))
+    ax.plot(fine, smooth, color=style.colour(0), linewidth=1.8, gid="profile")
     ax.set(xscale="log", xlabel="lam", ylabel="log marginal likelihood")
     if likelihood[near].min() < floor:
-        ax.set_ylim(floor, likelihood.max() + 0.08 * (likelihood.max() - floor))
+        ax.set_ylim(floor, top + 0.08 * (top - floor))
     ax.ticklabel_format(axis="y", useOffset=False)
+    ax.tick_params(axis="x", which="minor", labelbottom=False)
     if fitted:
         ax.axvline(fitted, **style.GUIDE)
         ax.plot(fitted, height, "o", color=style.colour(1), label=caption, gid="fitted")
     else:
         ax.plot([], [], linestyle="", label=caption)
-    if likelihood.max() > height + 0.05 or not fitted:
-        best = likelihood.argmax()
+    if top > height + 0.05 or not fitted:
         text = f"highest near lam = {lam[best]:.2g}, edf {edf[best]:.1f}"
         ax.plot(lam[best], likelihood[best], "^", color=style.colour(0), label=text, gid="highest")
     _edf_axis(ax, np.log(lam[near]), edf[near])

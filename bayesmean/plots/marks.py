@@ -73,7 +73,8 @@ def _area(ax: Axes, area: xr.Dataset, function: xr.Dataset, colour: ColorType, n
     x, function = along(ax, function)
     within = np.unique(x.clip(start, end))
     value, lower, upper = (area[key].item() for key in ("estimate", "lower", "upper"))
-    text = f"area {value:,.5g} ({describe(area, 'interval')} {lower:,.5g} to {upper:,.5g})"
+    text = f"area {value:,.4g} ({area.attrs['long_name']})\n"
+    text += f"{describe(area, 'interval')} {lower:,.4g} to {upper:,.4g}"
     ax.fill_between(
         within,
         np.interp(within, x, function["estimate"]),

@@ -1,6 +1,7 @@
 """The data, faint behind the mean."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.data.curves import Curves
 from bayesmean.plots import style
 
@@ -21,7 +22,7 @@ _MOST_VERTICES = 40_000
 _LONGEST_LINE = 1_500
 
 
-def draw_readings(ax: Axes, sample: Sample, palette: Sequence[ColorType]) -> None:
+def draw_readings(ax: Axes, sample: Sample | Excerpt, palette: Sequence[ColorType]) -> None:
     """Draw the curves, or a random choice of them, behind the estimates that are on the axes.
 
     The view keeps the estimates' range of time, and grows to take in all but far outliers.
@@ -38,12 +39,14 @@ def draw_readings(ax: Axes, sample: Sample, palette: Sequence[ColorType]) -> Non
     alone = starts & np.append(starts[1:], True)
     lines = [line for line in np.split(np.c_[x, y], np.flatnonzero(starts)[1:]) if len(line) > 1]
     ink = np.abs(np.diff(y))[~starts[1:]].sum() / (np.ptp(y) or 1.0) + len(lines)
-    opacity = float(np.clip(2 / np.sqrt(ink + 1), 0.06, 0.35))
+    opacity = float(np.clip(2 / np.sqrt(ink + 1), 0.035, 0.35))
     tints = to_rgba_array(list(palette) if len(palette) > 1 else [style.GREY])
     faint = LineCollection(lines, colors=tints[group[starts & ~alone]], linewidths=0.6)
     faint.set(alpha=opacity, zorder=1, gid="curves")
     ax.add_collection(faint, autolim=False)
-    dots = {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0}
+    # A legend steers clear of lines, even unseen ones, but not of a collection of them.
+    ax.add_artist(Line2D(x, y, linestyle="", visible=False))
+    dots: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0}
     for k in np.unique(group[alone]):
         points = Line2D(x[alone & (group == k)], y[alone & (group == k)], color=tints[k])
         strength = opacity if as_lines else np.clip(8 / np.sqrt(len(y)), 0.15, 0.6)
@@ -52,12 +55,12 @@ def draw_readings(ax: Axes, sample: Sample, palette: Sequence[ColorType]) -> Non
 
     caption = _caption(sample, curves, len(rows), as_lines)
     if hidden := _widen(ax, x, y):
-        caption += f" ({100 * hidden:.2g}% of readings off the scale)"
+        caption += f"\n({100 * hidden:.2g}% of readings off the scale)"
     key = ax.plot([], [], color=style.GREY, alpha=0.5, linewidth=0.6, label=caption)[0]
     key.set(**({} if as_lines else dots))
 
 
-def _choose(sample: Sample, as_lines: bool) -> tuple[Curves, Ints]:
+def _choose(sample: Sample | Excerpt, as_lines: bool) -> tuple[Curves, Ints]:
     """Some curves and the rows to draw of them, both at random but the same every time."""
     rng = np.random.default_rng(0)
     affordable = _MOST_VERTICES * sample.n // min(sample.size, _LONGEST_LINE * sample.n)
@@ -105,11 +108,11 @@ def _widen(ax: Axes, x: Floats, y: Floats) -> float:
     return float(np.mean((y < view[0]) | (y > view[1])))
 
 
-def _caption(sample: Sample, curves: Curves, readings: int, as_lines: bool) -> str:
+def _caption(sample: Sample | Excerpt, curves: Curves, readings: int, as_lines: bool) -> str:
     shown, total = (len(curves.sizes), sample.n) if as_lines else (readings, sample.size)
     text = f"{total:,} {'curves' if as_lines else 'readings'}"
     if shown < total:
         text = f"{shown:,} of {text}, at random"
     if as_lines and readings < len(curves.y):
-        text += f", thinned to {_LONGEST_LINE:,} readings"
+        text += f",\neach thinned to {_LONGEST_LINE:,} readings"
     return text

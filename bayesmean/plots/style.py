@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import matplotlib.dates as mdates
+import matplotlib.dates
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -65,12 +65,13 @@ def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:
     given: Any = times
     name = "t" if times.name is None else str(times.name)
     if times.dtype.kind == "M":
+        dates: Any = matplotlib.dates  # which has no type hints
         axis.axis_date(given.tz)
-        axis.set_major_locator(locator := mdates.AutoDateLocator(given.tz))
-        axis.set_major_formatter(mdates.ConciseDateFormatter(locator, given.tz))
+        axis.set_major_locator(locator := dates.AutoDateLocator(given.tz, minticks=3, maxticks=7))
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator, given.tz))
         if given.tz is not None:
             name, given = f"{name} ({given.tz})", given.tz_convert(None)
-        given = mdates.date2num(given.to_numpy())
+        given = dates.date2num(given.to_numpy())
     elif times.dtype.kind == "m":
         if axis.get_units() is None:
             axis.set_units(_span_unit(abs(given).max()))

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.results import features
 from bayesmean.results.plotting import Bands, plot_curves, plot_surfaces
 from bayesmean.results.target import Target
@@ -135,6 +135,8 @@ class Estimate:
             The Axes; for a surface, an array of them with a row for each group.
         """
         target, tested = self._target, isinstance(self, Contrast)
+        if label is None and target.groups is not None and target.groups.inferred_type != "string":
+            label = target.schema.group_name
         if len(target.schema.axes) > 1:
             given = {"t": t, "mark": mark, "color": color}
             unused = {name: value is not None for name, value in given.items()}
@@ -156,7 +158,7 @@ class Estimate:
             tested=tested,
         )
 
-    def _data(self) -> Sample | None:
+    def _data(self) -> Sample | Excerpt | None:
         """The curves of which this is the mean, if it is one."""
         return None
 

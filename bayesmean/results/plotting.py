@@ -6,11 +6,12 @@ from typing import Any, Literal, TypeAlias
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.results.target import Target
 
 Bands: TypeAlias = Literal["both", "pointwise", "simultaneous"] | None
 
+_VALUES_AT_ONCE = 2_500
 _KINDS: dict[Bands, list[str]] = {
     "both": ["pointwise", "simultaneous"],
     "pointwise": ["pointwise"],
@@ -49,7 +50,7 @@ def plot_curves(
     prob: float,
     deriv: int,
     bands: Bands,
-    sample: Sample | None,
+    sample: Sample | Excerpt | None,
     mark: Any,
     color: Any,
     label: str | None,
@@ -102,21 +103,22 @@ def _is_effect(target: Target) -> bool:
 def _bands(target: Target, t: Any, prob: float, deriv: int, joint: bool) -> dict[str, xr.Dataset]:
     """The pointwise band and, if ``joint``, the simultaneous one, by kind.
 
-    The groups are taken one at a time, so that any number of them fit in memory.
+    The groups are taken a few at a time, so that any number of them fit in memory.
     """
     grid = target.grid(t)
     if not grid.sizes:
         raise ValueError(f"t must be several times to draw a curve over, but is {t!r}.")
     found: dict[str, list[xr.Dataset]] = {}
+    step = max(_VALUES_AT_ONCE // max(len(grid.t), 1), 1)
     with task("Computing bands"):
-        for row in target.loadings:
-            belief = replace(target, loadings=row[None]).belief(grid.t, deriv, joint, True)
+        for first in range(0, len(target.loadings), step):
+            some = replace(target, loadings=target.loadings[first : first + step])
+            belief = some.belief(grid.t, deriv, joint, calibrate=True)
+            leading = {dim: labels[first : first + step] for dim, labels in target.leading.items()}
             for simultaneous in {False, joint}:
-                band = grid.band(belief, {}, prob, simultaneous, target.title(deriv))
+                band = grid.band(belief, leading, prob, simultaneous, target.title(deriv))
                 found.setdefault(band.attrs["kind"], []).append(band)
-    if target.groups is None:
-        return {kind: parts[0] for kind, parts in found.items()}
     return {
-        kind: xr.concat(parts, "group").assign_coords(group=("group", target.groups))
+        kind: parts[0] if len(parts) == 1 else xr.concat(parts, "group")
         for kind, parts in found.items()
     }

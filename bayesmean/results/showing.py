@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.profile import lam_profile
 from bayesmean.results.components import variance_components
 from bayesmean.results.fitted import Fitted
@@ -53,12 +53,12 @@ class Showing(Fitted):
             lam, deviance, edf = self._profile()
         caption = f"lam = {self.lam:.3g} ({lam_choice(self)}), edf {self.edf:.1f}"
         if self.edf < self._solution.model.mean.flat_size + 0.05:
-            caption += "\nonly the unpenalised part is left: a larger lam changes nothing"
+            caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"
         return draw_profile(ax, lam, self._log_likelihood(deviance), edf, self.lam, caption)
 
     def _profile(self) -> Floats:
         """(3, k) lam, deviance and edf, carried on to the top if the fit's lam is far from it."""
-        problem, solution = self._problem(), self._solution
+        problem, solution = self._problem(purpose="plot_lam"), self._solution
         profile = np.array(lam_profile(problem, solution))
         for _ in range(_MOST_EXTENSIONS):
             lam, deviance, _ = profile
@@ -70,7 +70,7 @@ class Showing(Fitted):
             profile = np.hstack([more[:, more[0] < lam[0]], profile, more[:, more[0] > lam[-1]]])
         return profile
 
-    def _data(self) -> Sample | None:
+    def _data(self) -> Sample | Excerpt | None:
         return self._sample
 
     def __repr__(self) -> str:

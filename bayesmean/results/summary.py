@@ -3,12 +3,15 @@
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from html import escape
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bayesmean._types import Floats
 from bayesmean.results.fitted import Fitted
 from bayesmean.study.rates import phase_boundary
 
@@ -100,18 +103,20 @@ def _data(fit: Fitted) -> Rows:
     schema = sample.schema
     yield "design", _design(fit)
     named = "" if schema.curve_name is None else f" ({schema.curve_name})"
-    yield "curves", f"n = {survey.n:,}{named}"
+    yield "curves", f"n = {sample.n:,}{named}"
     dropped = f"; {sample.dropped:,} dropped as missing or of zero weight" if sample.dropped else ""
     yield "readings", f"N = {survey.size:,}{dropped}"
-    equal = survey.size == survey.n * survey.longest
-    spread = "" if equal else f" (harmonic mean; at most {survey.longest:,})"
-    yield "per curve", f"m = {_number(survey.harmonic_size, 3)}{spread}"
+    if sample.n > 1:
+        equal = survey.size == survey.n * survey.longest
+        spread = "" if equal else f" (harmonic mean; at most {survey.longest:,})"
+        yield "per curve", f"m = {_number(survey.harmonic_size, 3)}{spread}"
     for axis in schema.axes:
-        ends = [x if axis.unit else f"{x:,.10g}" for x in axis.unscale([0, 1])]
+        ends = [_time(end, axis.length) for end in axis.unscale([0, 1])]
         yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
     if schema.levels is not None:
+        symbol = "n" if sample.n > 1 else "N"  # the survey counts a lone curve's readings
         counts = zip(schema.levels, survey.group_curves, strict=True)
-        listed = ", ".join(f"{level} (n = {count:,})" for level, count in counts)
+        listed = ", ".join(f"{level} ({symbol} = {count:,})" for level, count in counts)
         yield "groups", f"{schema.group_name}: {listed}"
     if schema.weight_name is not None:
         yield "weights", schema.weight_name
@@ -120,7 +125,7 @@ def _data(fit: Fitted) -> Rows:
 def _design(fit: Fitted) -> str:
     survey = fit._solution.survey
     times, distinct = "times" if survey.sample.shape[1] == 1 else "points", len(survey.sample)
-    if survey.n == 1:
+    if fit._sample.n == 1:
         return "a single curve"
     if survey.n == survey.size:
         return "independent: single readings"
@@ -136,12 +141,10 @@ def _design(fit: Fitted) -> str:
 def _long_and_alike(fit: Fitted) -> bool:
     """Whether curves too long for the survey share their times, going by the first and last."""
     survey = fit._solution.survey
-    if survey.complete or survey.size != survey.n * survey.longest:
+    if survey.longest < len(survey.sample) or survey.size != survey.n * survey.longest:
         return False
-    if survey.longest < len(survey.sample):
-        return False
-    first, last = np.split(fit._sample.curves([0, survey.n - 1]).design.t, 2)
-    return np.array_equal(first, last)
+    ends = fit._sample.curves([0, survey.n - 1])
+    return np.array_equal(*np.split(ends.design.t, ends.sizes[:1]))
 
 
 def _mean(fit: Fitted) -> Rows:
@@ -191,10 +194,12 @@ def _components(fit: Fitted, components: xr.Dataset) -> Rows:
             )
         elif name == repr(polynomial) and components.sizes["term"] > 1:
             text += " on average" + _line(components["polynomial_covariance"].to_numpy())
+        elif name == "noise" and fit._noise is not None:
+            text += " on average; it changes with time"
         yield name, text
 
 
-def _line(covariance: np.ndarray) -> str:
+def _line(covariance: Floats) -> str:
     """A random line as mixed-model software reports it; nothing for other polynomials."""
     if len(covariance) != 2:
         return ""
@@ -207,7 +212,7 @@ def _line(covariance: np.ndarray) -> str:
 
 def _meaning(fit: Fitted) -> Rows:
     survey, prior = fit._solution.survey, fit._solution.model.mean.prior
-    if survey.n == 1:
+    if fit._sample.n == 1:
         text = (
             "With one curve, the band is for that curve's own smooth trend under independent "
             "noise. It says nothing of how other curves would differ."
@@ -221,7 +226,7 @@ def _meaning(fit: Fitted) -> Rows:
         yield "band", text
     else:
         boundary = float(phase_boundary(survey.n, prior.order, prior.dims))
-        dense = survey.harmonic_size >= boundary
+        dense, power = survey.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
         advice = (
             "The squared error falls as 1/n: more curves help, more readings of each do little."
             if dense
@@ -229,7 +234,7 @@ def _meaning(fit: Fitted) -> Rows:
         )
         text = (
             f"m = {_number(survey.harmonic_size, 3)} is {'above' if dense else 'below'} the phase "
-            f"boundary n^({prior.dims}/{2 * prior.order}) = {_number(boundary, 3)}, which holds "
+            f"boundary n^({power}) = {_number(boundary, 3)}, which holds "
             f"up to a constant. {advice}"
         )
         yield "dense data" if dense else "sparse data", text
@@ -239,6 +244,15 @@ def _meaning(fit: Fitted) -> Rows:
             "components are those of the fit from which sampling started."
         )
         yield "PyMC", text
+
+
+def _time(end: Any, length: float) -> str:
+    """An end of the domain, with the digits that a domain of this length calls for."""
+    if isinstance(end, pd.Timestamp):
+        return end.isoformat(" ", "seconds" if length > 1e-3 else "auto")
+    if isinstance(end, pd.Timedelta):
+        return str(end)
+    return f"{round(end, 4 - int(np.log10(length))):.15g}"
 
 
 def _number(value: float, digits: int = 4) -> str:
