@@ -11,10 +11,11 @@ from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import find_panels
 from bayesmean.data.curves import Curves, Panel, Part
 from bayesmean.inference.belief import Source
+from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model, Variances
-from bayesmean.solvers.bundles import bundle
+from bayesmean.solvers.bundles import bundle, gram_root
 from bayesmean.solvers.knot_space import KnotPosterior
 from bayesmean.solvers.posterior import Posterior
 from bayesmean.solvers.stacks import Stack, lay_out
@@ -25,11 +26,16 @@ _VALUES = 1_000_000  # in a piece of a panel
 
 @dataclass(frozen=True)
 class State:
-    """The model at one theta, with the posterior of the mean's coefficients."""
+    """The model at one theta, with the posterior of the mean's coefficients.
+
+    Attributes:
+        nudged: the variances one standard error away, in each independent direction of theta.
+    """
 
     model: Model
     variances: Variances
     posterior: KnotPosterior
+    nudged: tuple[Variances, ...] = ()
 
     @staticmethod
     def all_of(solution: Solution, source: Source) -> list["State"]:
@@ -39,6 +45,19 @@ class State:
             State(model, model.variances(theta), _on_knots(solution, theta, posterior))
             for theta, posterior in source.states()
         ]
+
+    @staticmethod
+    def with_errors(solution: Solution, covariance: Floats) -> "State":
+        """A fit's one state, nudged according to this covariance of theta from log sigma on."""
+        model, (state,) = solution.model, State.all_of(solution, solution)
+        steps = np.pad(gram_root(covariance, 1e-10)[0], ((0, 0), (model.mean.lams, 0)))
+        thetas = (solution.theta + steps).clip(*bounds(model, None))
+        return replace(state, nudged=tuple(map(model.variances, thetas)))
+
+    @property
+    def versions(self) -> list["State"]:
+        """This state, and then each nudged one."""
+        return [self, *(State(self.model, other, self.posterior) for other in self.nudged)]
 
     def effect(self, s: Floats, t: Floats) -> Floats:
         """C(s, t) for points that broadcast against each other."""

@@ -7,17 +7,18 @@ An observed curve has already informed m and S, so with W = C_*o V^-1
     E f = m_* + W (y - m_o)        Var f = C_** - W C_o* + S_** - 2 W S_o* + W S_oo W'
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from scipy.special import stdtrit
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Curves, Panel, Part, offsets
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
+from bayesmean.inference.belief import Student
 from bayesmean.inference.singles import MeanAt, State, pieces, runs, stacks_of
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Mean
@@ -30,8 +31,18 @@ from bayesmean.solvers.stacks import Stack
 #: Expectations and variances, each with a row for every curve.
 Moments: TypeAlias = tuple[Floats, Floats]
 
+_ROUNDING = 1e-15  # in a variance of standardised y
 _POINTS = 256  # asked about at a time
 _NEW_READINGS = 192  # at a time; the remainder's covariance is formed for all their pairs
+
+
+class Pointwise(Student):
+    """Student-t distributions whose ``freedom``, 2 or more, is (L, q): one for each value."""
+
+    def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
+        freedoms = 1 / np.linspace(1e-12, 0.5, 500)  # tabulated, as the quantile is slow
+        quantiles = np.interp(1 / self.freedom, 1 / freedoms, stdtrit(freedoms, (1 + prob) / 2))
+        return self.estimate - quantiles * self.sd, self.estimate + quantiles * self.sd
 
 
 def conditions(sample: Sample, mean: Mean) -> Floats:
@@ -50,132 +61,148 @@ def conditions(sample: Sample, mean: Mean) -> Floats:
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Questions about the curves of a sample, answered by the mixture of some states."""
+    """Questions about the curves of a sample, answered by the mixture of some states.
+
+    An answer is (3, n, q): expectations, variances and inverse degrees of freedom. Where a method
+    takes ``noise``, it is the (q,) multiples of sigma^2 that are added to the variances.
+    """
 
     solution: Solution
     states: Sequence[State]
     sample: Sample
 
-    def observed(self, t: Floats, longest: int) -> Moments:
-        """(n, q) trajectories of curves that were in the fit, compressed above ``longest``."""
+    def observed(self, t: Floats, noise: Floats, longest: int) -> Floats:
+        """The trajectories of curves that were in the fit, compressed above ``longest``."""
         loadings = conditions(self.sample, self.solution.model.mean)
 
-        def answer(seen: _Seen) -> Moments:
-            source = seen.stack.source
-            own = loadings[source.ids[offsets(source.widths)[:-1]]]
-            return _in_slices(partial(seen.trajectory, own), t)
+        def answer(state: State, stack: Stack) -> Floats:
+            own = loadings[stack.source.ids[offsets(stack.source.widths)[:-1]]]
+            return _in_slices(_Seen(state, stack).trajectory, state, own, t, noise)
 
         return self._each_observed(answer, len(t), longest)
 
-    def scores(self, t: Floats, weights: Floats, longest: int) -> Moments:
-        """(n, k) sums of each observed curve's effect over the points, with (q, k) weights."""
-        return self._each_observed(lambda seen: seen.sums(t, weights), weights.shape[1], longest)
+    def scores(self, t: Floats, weights: Floats, longest: int) -> Floats:
+        """The sums of each observed curve's effect over the points, with (q, k) weights."""
+        return self._each_observed(
+            lambda state, stack: _allowing(_Seen(state, stack).sums(t, weights)),
+            weights.shape[1],
+            longest,
+        )
 
-    def new(self, t: Floats) -> Moments:
-        """(n, q) trajectories of curves that were not in the fit, each given its own readings."""
+    def new(self, t: Floats, noise: Floats) -> Floats:
+        """The trajectories of curves that were not in the fit, each given its own readings."""
         loadings, unread = conditions(self.sample, self.solution.model.mean), self.sample.unread[0]
-        estimate, variance = np.empty((2, self.sample.n, len(t)))
+        out = np.empty((3, self.sample.n, len(t)))
 
-        def fill(curves: Curves) -> None:
-            own, standard = loadings[curves.ids], self.solution.standard.curves(curves)
-            estimate[curves.ids], variance[curves.ids] = _mixed(
-                _in_slices(_New(state, standard, own).trajectory, t) for state in self.states
+        def fill(piece: Curves) -> None:
+            own, curves = loadings[piece.ids], self.solution.standard.curves(piece)
+            out[:, piece.ids] = _mixed(
+                _in_slices(_New(state, curves).trajectory, state, own, t, noise)
+                for state in self.states
             )
 
         if len(unread):
-            estimate[unread], variance[unread] = _mixed(
-                _prior(MeanAt(state, t), loadings[unread]) for state in self.states
-            )
+            own = loadings[unread]
+            out[:, unread] = _mixed(_in_slices(_prior, x, own, t, noise) for x in self.states)
         InMemory[Curves](list(runs(self.sample.curves(), _NEW_READINGS))).map(fill).gather()
-        return estimate, variance
+        return out
 
     def _each_observed(
-        self, answer: Callable[["_Seen"], Moments], width: int, longest: int
-    ) -> Moments:
-        estimate, variance = np.empty((2, self.sample.n, width))
+        self, answer: Callable[[State, Stack], Floats], width: int, longest: int
+    ) -> Floats:
+        out = np.empty((3, self.sample.n, width))
 
         def fill(piece: Part) -> None:
             for stack in stacks_of(piece, self.solution, self.states[0], longest):
-                ids = stack.source.ids
-                answers = (answer(_Seen(state, stack)) for state in self.states)
-                estimate[ids], variance[ids] = _mixed(answers)
+                out[:, stack.source.ids] = _mixed(answer(state, stack) for state in self.states)
 
         InMemory[Part](pieces(self.sample.parts)).map(fill).gather()
-        return estimate, variance
+        return out
 
 
 class _Seen:
-    """A stack of curves that were in the fit. Curves of one block share their variances."""
+    """A stack of curves that were in the fit. Answers come for each version of the state."""
 
     def __init__(self, state: State, stack: Stack) -> None:
-        self.state, self.stack = state, stack
-        self.whitener = Factored(stack, state.variances).whitener
-        self.residuals = self.whitener @ stack.residuals(state.posterior.beta)
-        self.leverage = stack.rows.sandwich(self.whitener, state.posterior.covariance)
+        self.versions, self.stack = state.versions, stack
+        self.whiteners = [Factored(stack, each.variances).whitener for each in self.versions]
+        self.residuals = stack.residuals(state.posterior.beta)
+        self.leverages = [
+            stack.rows.sandwich(x, state.posterior.covariance) for x in self.whiteners
+        ]
 
-    def trajectory(self, loadings: Floats, t: Floats) -> Moments:
-        """f at (q, d) points, for (b, J) loadings."""
-        stack, mean = self.stack, MeanAt(self.state, t)
+    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
+        """f at the points, for (b, J) loadings."""
+        stack = self.stack
         with_mean = _with_mean(mean, stack.rows.times, np.repeat(loadings, stack.sizes, axis=0))
-        with_effect = self.state.effect(stack.sites[:, None], t)
-        return self._given_readings(_prior(mean, loadings), with_effect, with_mean)
+        for k, prior in enumerate(_prior(mean, loadings)):
+            with_effect = self.versions[k].effect(stack.sites[:, None], mean.t)
+            yield self._given_readings(k, prior, with_effect, with_mean)
 
-    def sums(self, t: Floats, weights: Floats) -> Moments:
+    def sums(self, t: Floats, weights: Floats) -> Iterator[Moments]:
         """The sums of u over (q, d) points, with (q, k) weights."""
-        sites, effect = self.stack.sites[:, None], self.state.effect
-        with_effect = sum(effect(sites, t[own]) @ weights[own] for own in _slices(t))
-        prior = quadratic_form(weights.T, effect(t[:, None], t), joint=False)
-        zeros = np.zeros((self.stack.sizes.sum(), len(prior)))
-        return self._given_readings((zeros[:1], prior), np.asarray(with_effect), zeros)
+        sites, zeros = self.stack.sites[:, None], np.zeros((self.stack.sizes.sum(), len(weights.T)))
+        for k, state in enumerate(self.versions):
+            with_effect = sum(state.effect(sites, t[own]) @ weights[own] for own in _slices(t))
+            prior = quadratic_form(weights.T, state.effect(t[:, None], t), joint=False)
+            yield self._given_readings(k, (zeros[:1], prior), np.asarray(with_effect), zeros)
 
-    def _given_readings(self, prior: Moments, with_effect: Floats, with_mean: Floats) -> Moments:
+    def _given_readings(
+        self, version: int, prior: Moments, with_effect: Floats, with_mean: Floats
+    ) -> Moments:
         """Correct (m_*, C_** + S_**), given C from the sites and S from the rows to the points."""
-        sizes, widths = self.stack.sizes, self.stack.source.widths
-        gain = self.whitener @ Ragged.split(self.stack.from_sites(with_effect), sizes)
-        change = (self.leverage @ gain).stacked() - gain.stacked()
-        change -= 2 * (self.whitener @ Ragged.split(with_mean, sizes)).stacked()
+        sizes, widths, whitener = self.stack.sizes, self.stack.y.columns, self.whiteners[version]
+        gain = whitener @ Ragged.split(self.stack.from_sites(with_effect), sizes)
+        change = (self.leverages[version] @ gain).stacked() - gain.stacked()
+        change -= 2 * (whitener @ Ragged.split(with_mean, sizes)).stacked()
         variance = prior[1] + _block_sums(gain.stacked() * change, sizes)
-        start = np.repeat(np.broadcast_to(prior[0], variance.shape), widths, axis=0)
-        return start + (self.residuals.T @ gain).stacked(), np.repeat(variance, widths, axis=0)
+        estimate = np.repeat(np.broadcast_to(prior[0], variance.shape), widths, axis=0)
+        estimate += ((whitener @ self.residuals).T @ gain).stacked()
+        return estimate, np.repeat(variance, widths, axis=0)
 
 
 class _New:
     """Standardised curves that were not in the fit. Their readings may lie anywhere."""
 
-    def __init__(self, state: State, curves: Curves, loadings: Floats) -> None:
-        self.state, self.curves, self.loadings = state, curves, loadings
-        posterior, sizes, t = state.posterior, curves.sizes, curves.design.t
-        self.own = state.model.mean.loadings(curves.design)
-        self.rows = state.rows(t, self.own)
-        whole = quadratic_form(self.rows, posterior.covariance, joint=True)
-        whole += state.model.mean.prior_scale(self.own, self.own, posterior.tau2) * self._between(t)
-        whole += state.effect(t[:, None], t)
-        whole += np.diag(state.variances.sigma2 / curves.design.weight)
-        blocks = ragged.symmetric(whole[ragged.pairs(sizes)], sizes)
-        self.whitener = Ragged(blocks, sizes, sizes).whitener()[0]
-        self.residuals = self.whitener @ Ragged.split(curves.y - self.rows @ posterior.beta, sizes)
+    def __init__(self, state: State, curves: Curves) -> None:
+        self.state, self.curves = state, curves
+        mean, posterior, sizes, t = state.model.mean, state.posterior, curves.sizes, curves.design.t
+        self.loadings = mean.loadings(curves.design)
+        self.rows = state.rows(t, self.loadings)
+        self.residuals = Ragged.split(curves.y - self.rows @ posterior.beta, sizes)
+        of_mean = quadratic_form(self.rows, posterior.covariance, joint=True)
+        of_mean += mean.prior_scale(self.loadings, self.loadings, posterior.tau2) * self._between(t)
+        left, right = ragged.pairs(sizes)
+        self.whiteners = []
+        for version in state.versions:
+            blocks = ragged.symmetric(
+                of_mean[left, right] + version.effect(t[left], t[right]), sizes
+            )
+            blocks[ragged.diagonal(sizes)] += version.variances.sigma2 / curves.design.weight
+            self.whiteners.append(Ragged(blocks, sizes, sizes).whitener()[0])
 
-    def trajectory(self, t: Floats) -> Moments:
-        """f at (q, d) points."""
+    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
+        """f at the points, for (n, J) loadings and each version of the state."""
         state, sizes, read = self.state, self.curves.sizes, self.curves.design.t
-        mean, asked = MeanAt(state, t), np.repeat(self.loadings, sizes, axis=0)
-        cross = state.effect(read[:, None], t) + _with_mean(mean, self.rows.dot, asked)
-        between = self._between(np.vstack([read, t]))[: len(read), len(read) :]
-        cross += state.remainder_scale(self.own, asked)[:, None] * between
-        gain = self.whitener @ Ragged.split(cross, sizes)
-        estimate, variance = _prior(mean, self.loadings)
-        estimate += (self.residuals.T @ gain).stacked()
-        return estimate, variance - _block_sums(gain.stacked() ** 2, sizes)
+        asked = np.repeat(loadings, sizes, axis=0)
+        between = self._between(np.vstack([read, mean.t]))[: len(read), len(read) :]
+        with_mean = _with_mean(mean, self.rows.dot, asked)
+        with_mean += state.remainder_scale(self.loadings, asked)[:, None] * between
+        each = zip(state.versions, self.whiteners, _prior(mean, loadings), strict=True)
+        for version, whitener, (estimate, variance) in each:
+            gain = whitener @ Ragged.split(with_mean + version.effect(read[:, None], mean.t), sizes)
+            shift = ((whitener @ self.residuals).T @ gain).stacked()
+            yield estimate + shift, variance - _block_sums(gain.stacked() ** 2, sizes)
 
     def _between(self, t: Floats) -> Floats:
         basis = self.state.posterior.basis
         return basis.remainder(t, 0, basis.values(t), joint=True)
 
 
-def _prior(mean: MeanAt, loadings: Floats) -> Moments:
-    """The trajectories of curves without readings."""
+def _prior(mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
+    """The trajectories of curves without readings, for each version of the state."""
     estimate, variance = mean.moments(loadings)
-    return estimate, variance + mean.state.effect(mean.t, mean.t)
+    return ((estimate, variance + each.effect(mean.t, mean.t)) for each in mean.state.versions)
 
 
 def _with_mean(mean: MeanAt, rows_times: Callable[[Floats], Floats], asked: Floats) -> Floats:
@@ -192,17 +219,43 @@ def _slices(t: Floats) -> list[slice]:
     return [slice(first, first + _POINTS) for first in range(0, len(t), _POINTS)]
 
 
-def _in_slices(answer: Callable[[Floats], Moments], t: Floats) -> Moments:
-    estimates, variances = zip(*(answer(t[own]) for own in _slices(t)), strict=True)
-    return np.hstack(estimates), np.hstack(variances)
+def _in_slices(
+    trajectory: Callable[[MeanAt, Floats], Iterable[Moments]],
+    state: State,
+    loadings: Floats,
+    t: Floats,
+    noise: Floats,
+) -> Floats:
+    """(3, n, q) one state's answer, from a few points at a time."""
+
+    def at(own: slice) -> Iterator[Moments]:
+        each = zip(state.versions, trajectory(MeanAt(state, t[own]), loadings), strict=True)
+        for version, (estimate, variance) in each:
+            yield estimate, variance + version.variances.sigma2 * noise[own]
+
+    return np.concatenate([_allowing(at(own)) for own in _slices(t)], axis=2)
 
 
-def _mixed(components: Iterable[Moments]) -> Moments:
-    """The moments of an equal mixture, by Welford's running update."""
-    remaining = iter(components)
-    estimate, variance = next(remaining)
-    for count, (centre, spread) in enumerate(remaining, start=2):
-        gap = centre - estimate
-        estimate += gap / count
-        variance += (spread + gap * (centre - estimate) - variance) / count
-    return estimate, variance
+def _allowing(versions: Iterator[Moments]) -> Floats:
+    """(3, n, q) the first moments, allowing for the error in theta that the others show.
+
+    The estimate's variance over theta counts twice (Prasad and Rao): once for itself, and once
+    because the fitted variance is biased down by as much. The degrees of freedom are
+    Satterthwaite's, 2 / Var(log variance).
+    """
+    estimate, variance = next(versions)
+    out, variance = np.array([estimate, variance, 0 * variance]), variance.clip(_ROUNDING)
+    for moved, other in versions:
+        out[1] += 2 * (moved - estimate) ** 2
+        out[2] += np.log(other.clip(_ROUNDING) / variance) ** 2 / 2
+    return out
+
+
+def _mixed(answers: Iterator[Floats]) -> Floats:
+    """The answer of an equal mixture, by Welford's running update of its moments."""
+    out = next(answers)
+    for count, (estimate, variance, _) in enumerate(answers, start=2):
+        gap = estimate - out[0]
+        out[0] += gap / count
+        out[1] += (variance + gap * (estimate - out[0]) - out[1]) / count
+    return out

@@ -32,7 +32,8 @@ def draw_curves(
 def draw_covariance(covariance: xr.DataArray, ax: Axes | None) -> Axes:
     """Draw a covariance over ``t`` and ``t_other``, on a scale that is white at zero."""
     _check_line(covariance)
-    ax, covariance = style.axes_or_new(ax), covariance.sortby("t").sortby("t_other")
+    order = _times(covariance).argsort()
+    ax, covariance = style.axes_or_new(ax), covariance[order, order]
     x, y = (style.positions(ax, _times(covariance), which) for which in "xy")
     top = float(covariance.max())
     mesh = ax.pcolormesh(x, y, covariance, cmap="RdBu_r", vmin=-top, vmax=top, rasterized=True)

@@ -25,7 +25,8 @@ def draw_diagnostics(
 
     Args:
         table: the residuals by curve and time, with ``curve`` as a position and with ``sd``, the
-            model's standard deviation of a reading about the mean.
+            model's standard deviation of a reading about the mean, and ``predicted``, its value
+            as predicted from all the others, which unlike the trajectory is free of its noise.
         outlying: the label of each outlying curve by its position, the most unusual first.
     """
     figure, axes = plt.subplots(2, 2, figsize=(10, 7), layout="constrained")
@@ -39,10 +40,12 @@ def draw_diagnostics(
     curves.set_ylabel(style.literal(f"{y_name} less its mean"))
     _quantiles(shape, z)
     _noise(by_time, style.positions(by_time, times), z, "Noise over time")
-    _noise(by_level, table["trajectory"].to_numpy(), z, "Noise against the fitted value")
-    by_level.set_xlabel(style.literal(f"fitted {y_name}"))
+    _noise(by_level, table["predicted"].to_numpy(), z, "Noise against the level")
+    by_level.set_xlabel(style.literal(f"{y_name}, predicted from the other readings"))
     for ax in axes.flat:
-        style.tidy(ax)
+        ax.spines[["top", "right"]].set_visible(False)
+    handles, labels = curves.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
     return figure
 
 

@@ -32,7 +32,7 @@ class Checking(Fitted):
             ``mean`` and ``trajectory``; the ``residual`` from the trajectory; and that residual
             ``standardised``, which is standard normal where the model holds.
         """
-        sample = self._sample
+        sample = self._whole("residuals")
         table = self._residual_table(sample.curves(), self._residuals("residuals"))
         if sample.source_rows is None:
             return table
@@ -49,7 +49,7 @@ class Checking(Fitted):
             ``outlying``, which means a p-value below 0.05 / n. Without a curve effect there is
             only the scatter, about the mean.
         """
-        return self._outlier_table(self._sample.curves(), self._residuals("outliers"))
+        return self._outlier_table(self._whole("outliers").curves(), self._residuals("outliers"))
 
     def noise_sd(self, t: Any = None) -> xr.DataArray:
         """The standard deviation of the noise in a reading of average weight, over ``t``.
@@ -68,15 +68,18 @@ class Checking(Fitted):
         from bayesmean.plots.diagnostics import draw_diagnostics
 
         axis, solution = self._target.axis("plot_diagnostics"), self._solution
-        curves, found = self._sample.curves(), self._residuals("plot_diagnostics")
+        sample = self._whole("plot_diagnostics")
+        curves, found = sample.curves(), self._residuals("plot_diagnostics")
         t = curves.design.t
         variance = found.noise + solution.model.effect_covariance(solution.variances, t, t)
         table = self._residual_table(curves, found).assign(
-            curve=np.repeat(curves.ids, curves.sizes), sd=np.sqrt(variance) * self._scale
+            curve=np.repeat(curves.ids, curves.sizes),
+            sd=np.sqrt(variance) * self._scale,
+            predicted=curves.y - found.residual / found.share * self._scale,
         )
         outliers = self._outlier_table(curves, found)
         labels = outliers.index[outliers["outlying"]]
-        outlying = dict(zip(self._sample.labels.get_indexer(labels), labels, strict=True))
+        outlying = dict(zip(sample.labels.get_indexer(labels), labels, strict=True))
         return draw_diagnostics(table, outlying, axis.name, self._target.name)
 
     @property
@@ -90,21 +93,23 @@ class Checking(Fitted):
         """(q,) at (q, d) points, in units of y², averaged over the source's states."""
         model, states = self._solution.model, self._target.source.states()
         level = np.mean([model.variances(theta).sigma2 for theta, _ in states]) * self._scale**2
-        if self._noise is None:
-            return np.full(len(t), level)
-        return np.asarray(level * self._noise.variance(t, self._target.schema.periodic))
+        return np.asarray(level * self._noise_shape(t))
+
+    def _noise_shape(self, t: Floats) -> Floats:
+        periodic = self._target.schema.periodic
+        return np.ones(len(t)) if self._noise is None else self._noise.variance(t, periodic)
 
     def _residuals(self, purpose: str) -> Residuals:
         self._need_smoothing(purpose)
         with task("Computing residuals"):
-            return residuals(self._solution, self._sample, self._longest())
+            return residuals(self._solution, self._whole(purpose), self._longest())
 
     def _residual_table(self, curves: Curves, found: Residuals) -> pd.DataFrame:
         axes, residual = self._target.schema.axes, found.residual * self._scale
         names = ["t"] if len(axes) == 1 else [axis.name for axis in axes]
         return pd.DataFrame(
             {
-                "curve": self._sample.labels[np.repeat(curves.ids, curves.sizes)],
+                "curve": self._whole("residuals").labels[np.repeat(curves.ids, curves.sizes)],
                 **dict(zip(names, map(_times, axes, curves.design.t.T), strict=True)),
                 "observed": curves.y,
                 "mean": self._solution.standard.centre + found.mean * self._scale,
@@ -125,7 +130,7 @@ class Checking(Fitted):
             "p_value": p_value,
             "outlying": p_value < _FALSE_ALARM / len(p_value),
         }
-        table = pd.DataFrame(columns, index=self._sample.labels)
+        table = pd.DataFrame(columns, index=self._whole("outliers").labels)
         return table.iloc[np.lexsort([-ratios.max(axis=0), p_value])]
 
     def _need_smoothing(self, purpose: str) -> None:

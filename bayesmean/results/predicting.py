@@ -12,9 +12,8 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.data import Sample
 from bayesmean.inference import components
-from bayesmean.inference.belief import Student
 from bayesmean.inference.singles import State
-from bayesmean.inference.trajectories import Trajectories, conditions
+from bayesmean.inference.trajectories import Pointwise, Trajectories, conditions
 from bayesmean.results.checking import Checking
 from bayesmean.results.grid import Grid, check_prob
 from bayesmean.results.subjects import chosen, newcomers
@@ -23,10 +22,12 @@ from bayesmean.results.target import MOST_JOINT
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-#: Curves times points in one prediction, whose four arrays then take 1.6 GB.
-MOST_PREDICTED = 50_000_000
-_MOST_DRAWN = 6  # curves in a plot, unless they are named
+#: Curves times points in one prediction, whose four arrays then take 1 GB.
+MOST_PREDICTED = 30_000_000
+_MOST_DRAWN = 3  # curves in a plot, unless they are named
 _MEANS_AT_ONCE = 200
+#: Readings in a fit up to which the error in theta is worth a pass for each of its entries.
+_FEW = 5_000
 
 
 class Predicting(Checking):
@@ -39,6 +40,7 @@ class Predicting(Checking):
         target: Literal["curve", "reading"] = "curve",
         prob: float = 0.95,
         curves: Any = None,
+        calibrate: bool = True,
     ) -> xr.Dataset:
         """The trajectory of each fitted curve, or of new subjects, with a pointwise interval.
 
@@ -56,11 +58,14 @@ class Predicting(Checking):
                 average weight, which adds the noise. For the mean, use `band`.
             prob: how often the interval should hold its target.
             curves: the label of one fitted curve, or a list of them; by default all.
+            calibrate: False gives the plain Gaussian posterior at the fitted hyperparameters,
+                which has the same centre and, for few or sparse curves, covers less than it says.
 
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
-        return self._predict(self._subjects(new, curves), t, new is not None, target, prob)
+        sample = self._subjects(new, curves)
+        return self._predict(sample, t, new is not None, target, prob, calibrate)
 
     def plot_curves(
         self,
@@ -71,16 +76,16 @@ class Predicting(Checking):
         curves: Any = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Draw what `predict` gives, with the readings. By default, the first six fitted curves."""
+        """Draw what `predict` gives, with the readings. By default, for the first three curves."""
         from bayesmean.plots.curves import draw_curves
 
         axis = self._target.axis("plot_curves")
         if new is None and curves is None:
-            curves = self._sample.labels[:_MOST_DRAWN]
+            curves = self._whole("plot_curves without new=").labels[:_MOST_DRAWN]
         sample = self._subjects(new, curves)
         read = sample.curves()
         owners, times = np.repeat(read.ids, read.sizes), axis.unscale(read.design.t[:, 0])
-        predicted = self._predict(sample, t, new is not None, target, prob)
+        predicted = self._predict(sample, t, new is not None, target, prob, calibrate=True)
         return draw_curves(predicted, owners, times, read.y, ax)
 
     def covariance(self, t: Any = None) -> xr.DataArray:
@@ -124,12 +129,13 @@ class Predicting(Checking):
             of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
         """
         self._need_smoothing("components")
+        sample = self._whole("components")
         with task("Finding the components"):
             found, t, weights = self._components(k)
-            asked = Trajectories(self._solution, self._states(), self._sample)
-            score, variance = asked.scores(t, weights, self._longest())
+            asked = Trajectories(self._solution, self._states(), sample)
+            score, variance, _ = asked.scores(t, weights, self._longest())
         dims, sd = ("curve", "component"), np.sqrt(variance.clip(0))
-        found = found.assign_coords(curve=("curve", self._sample.labels))
+        found = found.assign_coords(curve=("curve", sample.labels))
         return found.assign(score=(dims, score * self._scale), score_sd=(dims, sd * self._scale))
 
     def plot_components(self, k: int | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -142,13 +148,15 @@ class Predicting(Checking):
 
     def _subjects(self, new: Any, curves: Any) -> Sample:
         if new is None:
-            return chosen(self._sample, curves)
+            return chosen(self._whole("predict without new="), curves)
         if curves is not None:
             raise ValueError("curves chooses among the fitted curves. With new, leave it out.")
         sample = newcomers(self._target.schema, new)
         return sample if self._noise is None else self._noise.weigh(sample)
 
-    def _predict(self, sample: Sample, t: Any, new: bool, target: str, prob: float) -> xr.Dataset:
+    def _predict(
+        self, sample: Sample, t: Any, new: bool, target: str, prob: float, calibrate: bool
+    ) -> xr.Dataset:
         if target not in ("curve", "reading"):
             raise ValueError(
                 f'target must be "curve" or "reading", not {target!r}. For the mean, use band.'
@@ -167,42 +175,43 @@ class Predicting(Checking):
                 f"{'new' if new else 'curves'}."
             )
         with task("Predicting"):
-            if self.curve_effect is None:
-                estimate, variance = self._means_of(sample, grid.t)
-            else:
-                estimate, variance = self._trajectories(sample, grid.t, new)
-        if target == "reading":
-            variance += self._noise_variance(grid.t)
-        belief = Student(estimate, variance.ravel(), np.full(sample.n, self._freedom()))
+            belief = self._belief(sample, grid.t, new, target == "reading", calibrate)
         band = grid.band(belief, {"curve": sample.labels}, prob, False, self._target.name)
         band["curve"].attrs["long_name"] = sample.schema.curve_name or "curve"
         return band.assign_attrs(target=target)
 
-    def _trajectories(self, sample: Sample, t: Floats, new: bool) -> tuple[Floats, Floats]:
-        asked = Trajectories(self._solution, self._states(), sample)
-        estimate, variance = asked.new(t) if new else asked.observed(t, self._longest())
-        estimate *= self._scale
-        estimate += self._solution.standard.centre
-        variance *= self._scale**2
-        return estimate, variance
+    def _belief(
+        self, sample: Sample, t: Floats, new: bool, noisy: bool, calibrate: bool
+    ) -> Pointwise:
+        """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
+        solution = self._solution
+        plug_in = calibrate and self._target.source is solution
+        curves_less_terms = max(solution.survey.n - solution.model.mean.terms, 1)
+        freedom = np.array(curves_less_terms if plug_in else np.inf)
+        if self.curve_effect is None:
+            estimate, variance = self._means_of(sample, t, calibrate)
+            return Pointwise(estimate, (variance + self._noise_variance(t)).ravel(), freedom)
 
-    def _means_of(self, sample: Sample, t: Floats) -> tuple[Floats, Floats]:
+        states = self._states()
+        if plug_in and solution.theta_covariance is not None and solution.survey.size <= _FEW:
+            states = [State.with_errors(solution, solution.theta_covariance)]
+        asked, noise = Trajectories(solution, states, sample), noisy * self._noise_shape(t)
+        found = asked.new(t, noise) if new else asked.observed(t, noise, self._longest())
+        if states[0].nudged:
+            freedom = 1 / found[2].clip(1e-12)
+        estimate = solution.standard.centre + self._scale * found[0]
+        return Pointwise(estimate, self._scale**2 * found[1].ravel(), freedom)
+
+    def _means_of(self, sample: Sample, t: Floats, calibrate: bool) -> tuple[Floats, Floats]:
         """Without a curve effect a subject's own readings add nothing to the mean's band."""
         loadings = conditions(sample, self._solution.model.mean)
         distinct, kind = np.unique(loadings, axis=0, return_inverse=True)
         beliefs = [
-            replace(self._target, loadings=some).belief(t, 0, joint=False, calibrate=True)
-            for some in np.array_split(distinct, 1 + len(distinct) // (_MEANS_AT_ONCE + 1))
+            replace(self._target, loadings=some).belief(t, 0, False, calibrate)
+            for some in np.array_split(distinct, 1 + len(distinct) // _MEANS_AT_ONCE)
         ]
         estimate, sd = np.hstack([[belief.estimate, belief.sd] for belief in beliefs])
         return estimate[kind.ravel()], sd[kind.ravel()] ** 2
-
-    def _freedom(self) -> float:
-        """Student-t tails allow for the fitted variances' error, which draws already hold."""
-        solution = self._solution
-        if self._target.source is not solution:
-            return np.inf
-        return max(solution.survey.n - solution.model.mean.terms, 1)
 
     def _components(self, k: int | None) -> tuple[xr.Dataset, Floats, Floats]:
         """The components, their (q, d) grid, and the (q, k) weights that give scores from it."""
