@@ -57,13 +57,15 @@ def minimise(
             trial = objective((x + step).clip(low, high))
         except LinAlgError:
             trial = point
+        shorter = min(reach, float(np.linalg.norm(step)))
         if trial.value < point.value:
+            as_hoped = trial.value - point.value < 0.15 * gradient @ (trial.x - x)
             correction = _secant(point, trial, correction)
-            point, reach = trial, min(2 * reach, _LONGEST_STEP)
+            point, reach = trial, min(2 * reach, _LONGEST_STEP) if as_hoped else shorter / 2
         elif gain < _NEGLIGIBLE and not correction.any() and reach < _LONGEST_STEP:
             return point
         elif reach > 1e-7:
-            correction, reach = 0 * correction, float(np.linalg.norm(step)) / 3
+            correction, reach = 0 * correction, shorter / 3
         else:
             raise ConvergenceError(_failure(f"stalled about {gain:.2g} short in deviance"))
     raise ConvergenceError(_failure(f"took {_MOST_STEPS} steps without settling"))
