@@ -22,7 +22,7 @@ def draw_stretches(ax: Axes, band: xr.Dataset) -> None:
     for side in sides:
         height = np.where(side, 0.015, np.nan)
         # The markers keep a stretch of a single time in sight.
-        ends: dict[str, Any] = {"marker": "|", "markersize": 4, "gid": "stretches"}
+        ends: dict[str, Any] = {"marker": "|", "markersize": 3, "gid": "stretches"}
         ax.plot(x, height, transform=ax.get_xaxis_transform(), **bar, **ends)
     if sides:
         ax.plot([], [], label=f"differs ({describe(band)})", **bar)

@@ -27,6 +27,8 @@ def draw_readings(ax: Axes, sample: Sample | Excerpt, palette: Sequence[ColorTyp
 
     The view keeps the estimates' range of time, and grows to take in all but far outliers.
     """
+    if isinstance(sample, Sample):
+        sample.check_unchanged("Drawing the curves")
     as_lines = 1 < sample.n < sample.size
     curves, rows = _choose(sample, as_lines)
     curve = np.repeat(np.arange(len(curves.sizes)), curves.sizes)[rows]
