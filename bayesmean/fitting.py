@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesmean._runtime import task
-from bayesmean.data import REQUIRED, Sample, Schema, read
-from bayesmean.data.batches import batches
+from bayesmean.data import REQUIRED, Excerpt, Sample, Schema, on_dask, read, refuse_dask
+from bayesmean.data.batches import Batch, batches
+from bayesmean.data.partitions import Partitions
 from bayesmean.inference.estimation import Lam, densely, estimate
 from bayesmean.inference.noise import fit_varying
+from bayesmean.inference.pilot import CollinearError
 from bayesmean.inference.problem import Problem
-from bayesmean.inference.search import CollinearError
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect, default_effect
 from bayesmean.model.kernels import SplinePrior
@@ -50,6 +51,7 @@ def fit(
     Args:
         data: a long pandas or polars table with a row for each reading; a matrix, wide frame or
             DataArray with a row for each curve; or None, if the other arguments hold arrays.
+            A Dask DataFrame or a Dask-backed DataArray is fitted where it lies.
         t: the times: a column, a dimension or an array. For a surface, a list of two or three
             names, or an array with a column for each axis.
         y: the values of long data.
@@ -75,31 +77,20 @@ def fit(
         ConvergenceError: if the search for the hyperparameters fails.
     """
     lam = _checked(lam, curve_effect, noise, solver)
+    columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
+    arguments = columns | {"domain": domain, "period": period}
+    if on_dask(data):
+        if solver == "dense" or noise == "varying":
+            refuse_dask('solver="dense"' if solver == "dense" else 'noise="varying"')
+        return _fit_on_dask(data, arguments, order, lam, curve_effect)
     with task("Fitting"):
-        sample = read(
-            data,
-            t=t,
-            y=y,
-            curve=curve,
-            group=group,
-            covariates=covariates,
-            weights=weights,
-            domain=domain,
-            period=period,
-        )
+        sample = read(data, **arguments)
         if solver == "dense" and sample.size > MOST_READINGS:
             raise ValueError(
                 f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
                 f'{sample.size:,}. Use solver="auto", which gives the same answer.'
             )
-        mean = _mean(sample.schema, order)
-        solve = partial(_solve, Model(mean, _effect(sample, curve_effect), sample.size), lam)
-        if sample.size <= mean.flat_size:
-            raise ValueError(
-                f"There are {sample.size} readings, and the unpenalised part of the mean alone "
-                f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
-                "add readings at more distinct times."
-            )
+        solve = partial(_solve, _model(sample, order, curve_effect), lam)
         if noise == "varying":
             sample, solution, shape = fit_varying(sample, solve)
         else:
@@ -109,10 +100,37 @@ def fit(
     return Fit._of(sample, solution, lam, shape)
 
 
-def _solve(model: Model, lam: Lam, sample: Sample) -> tuple[Problem, Solution]:
-    problem = Problem.of(batches(sample), model.mean.groups, equalise=model.effect is None)
+def _fit_on_dask(
+    data: Any, arguments: dict[str, Any], order: int, lam: Lam, effect: CurveEffect | str | None
+) -> Fit:
+    from bayesmean.data.spread import read_spread
+
+    with task("Fitting"):
+        excerpt, spread = read_spread(data, arguments)
+        solution = _solve(_model(excerpt, order, effect), lam, excerpt, spread)[1]
+    return Fit._of(excerpt, solution, lam)
+
+
+def _model(sample: Sample | Excerpt, order: int, curve_effect: CurveEffect | str | None) -> Model:
+    mean, effect = _mean(sample.schema, order), _effect(sample, curve_effect)
+    if sample.size <= mean.flat_size:
+        raise ValueError(
+            f"There are {sample.size} readings, and the unpenalised part of the mean alone "
+            f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
+            "add readings at more distinct times."
+        )
+    return Model(mean, effect, sample.size)
+
+
+def _solve(
+    model: Model, lam: Lam, sample: Sample | Excerpt, spread: Partitions[Batch] | None = None
+) -> tuple[Problem, Solution]:
+    """Fit a sample, or the batches that are spread over a cluster behind an excerpt."""
+    pieces = batches(sample) if isinstance(sample, Sample) else spread
+    assert pieces is not None
+    problem = Problem.of(pieces, model.mean.groups, equalise=model.effect is None)
     try:
-        return problem, estimate(problem, model, lam)
+        return problem, estimate(problem, model, lam, state_space=spread is None)
     except CollinearError as error:
         raise ValueError(_collinear(sample.schema, model.mean.prior.order, error.terms)) from None
 
@@ -149,7 +167,7 @@ def _mean(schema: Schema, order: int) -> Mean:
     return mean
 
 
-def _effect(sample: Sample, asked: CurveEffect | str | None) -> CurveEffect | None:
+def _effect(sample: Sample | Excerpt, asked: CurveEffect | str | None) -> CurveEffect | None:
     """The curve effect, which only several curves with several readings can tell from the rest."""
     separable = 1 < sample.n < sample.size
     if isinstance(asked, str):

@@ -34,9 +34,10 @@ class Excerpt:
 
 
 def whole(sample: Sample | Excerpt, purpose: str) -> Sample:
-    """The sample, for a purpose that an excerpt cannot serve."""
+    """The sample, for a purpose that needs all the readings as they were fitted."""
     if isinstance(sample, Excerpt):
         refuse_dask(purpose)
+    sample.check_unchanged(purpose)
     return sample
 
 

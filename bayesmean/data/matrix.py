@@ -12,7 +12,7 @@ from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.column import Column, listing
 from bayesmean.data.curves import Curves, Design, Panel, Part
 from bayesmean.data.request import Request
-from bayesmean.data.sample import Sample, Schema
+from bayesmean.data.sample import Sample, Schema, checksum
 from bayesmean.data.source import same_length
 from bayesmean.data.table import Conditions, checked_weights, curve_ids
 
@@ -139,8 +139,11 @@ class Matrix:
         shared = (census.sizes == len(t)) & plain
         _check_room(int(census.sizes[~shared].sum()), t.shape[1] + x.shape[1], plain)
 
-        values = census.cells.values
-        values = values.copy() if shared.any() and values.nbytes < COPY_BYTES else values
+        values, borrowed = census.cells.values, None
+        if shared.any() and values.nbytes < COPY_BYTES:
+            values = values.copy()
+        elif shared.any():
+            borrowed = values, checksum(values)
         parts: list[Part] = []
         for level in np.unique(group[shared]):
             ids = np.flatnonzero(shared & (group == level))
@@ -161,6 +164,7 @@ class Matrix:
             independent=False,
             source_rows=None,
             unread=(group[:0], Design(t[:0], np.ones(0), group[:0], x[:0])),
+            borrowed=borrowed,
         )
 
     def _census(self) -> Census:

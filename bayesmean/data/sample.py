@@ -1,5 +1,6 @@
 """The checked data, and the schema that relates it to the user's names and units."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.axis import Axis
@@ -97,18 +99,21 @@ class Schema:
         """The usable rows of a parsed table as sorted curves, keeping all its curve labels."""
         used = table.used()
         rows = np.flatnonzero(table.usable)
-        weight = np.ones(len(rows)) if used.weight is None else used.weight / self.weight_mean
-        design = Design(self.place(used.times), weight, *self.code(used.conditions))
+        t, weight, conditions = self.place(used.times), used.weight, used.conditions
         order, labels = None, pd.RangeIndex(len(rows)) if used.curve is None else used.curve.labels
         if used.curve is None:
             sizes = np.ones(len(rows), dtype=np.int64)
         else:
             sizes = np.bincount(used.curve.codes, minlength=len(labels))
-            order = by_curve_and_time(used.curve.codes, design.t)
+            order = by_curve_and_time(used.curve.codes, t)
         if order is None:
             y = used.y.copy()
         else:
-            design, y, rows = design[order], used.y[order], rows[order]
+            t, y, conditions = t.take(order, axis=0), used.y[order], conditions[order]
+            rows = order if used is table else rows[order]
+            weight = None if weight is None else weight[order]
+        weight = np.ones(len(y)) if weight is None else weight / self.weight_mean
+        design = Design(t, weight, *self.code(conditions))
         ids = np.flatnonzero(sizes)
         unread = np.flatnonzero(sizes == 0)
         return Sample(
@@ -201,6 +206,7 @@ class Sample:
         unread: the ids of new subjects without readings, and a design row for each that holds
             its group and covariates. Only `Schema.encode` keeps such subjects.
         row_labels: for long pandas data, the index of all the caller's rows.
+        borrowed: a matrix that is still the caller's, and its `checksum` when it was read.
     """
 
     schema: Schema
@@ -211,6 +217,7 @@ class Sample:
     source_rows: Ints | None
     unread: tuple[Ints, Design]
     row_labels: pd.Index | None = None
+    borrowed: tuple[NDArray[Any], int] | None = None
 
     @property
     def n(self) -> int:
@@ -229,6 +236,14 @@ class Sample:
         for part in self.parts:
             sizes[part.ids] = part.sizes
         return sizes
+
+    def check_unchanged(self, purpose: str) -> None:
+        """Refuse to go on if the caller has since edited a matrix that was read in place."""
+        if self.borrowed is not None and checksum(self.borrowed[0]) != self.borrowed[1]:
+            raise ValueError(
+                f"{purpose} needs the readings, but the matrix has been edited since the fit, "
+                "and it was too large to copy. Fit again, and pass a copy if it will change."
+            )
 
     def curves(self, ids: Ints | Sequence[int] | None = None) -> Curves:
         """These curves written out, in this order; by default all. Empty ones are skipped."""
@@ -249,3 +264,9 @@ class Sample:
             places[0, part.ids] = k
             places[1, part.ids] = np.arange(len(part.ids))
         return places
+
+
+def checksum(matrix: NDArray[Any]) -> int:
+    """A checksum of the bits in each row and in each column, which copies nothing."""
+    bits = matrix.view(f"u{matrix.itemsize}") if matrix.itemsize <= 8 else matrix != 0
+    return zlib.crc32(np.concatenate([bits.sum(axis, np.uint64) for axis in (0, 1)]).tobytes())

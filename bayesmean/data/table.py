@@ -112,9 +112,18 @@ def by_curve_and_time(curve: Ints, t: Floats) -> Ints | None:
         tied &= axis[1:] == axis[:-1]
     if (settled | tied).all():
         return None
-    by_time = np.argsort(t[:, 0]) if t.shape[1] == 1 else np.lexsort(t.T[::-1])
-    # Sorting (curve, rank in time) packed into one integer is several times faster than lexsort.
-    bits = len(curve).bit_length()
-    keys = curve[by_time] << bits | np.arange(len(curve))
+    # One sort of (curve, rounded time, row) packed into an integer is many times faster than
+    # lexsort, which is left with the few rows that then tie.
+    row_bits = len(curve).bit_length()
+    time_bits = min(62 - row_bits - int(curve.max()).bit_length(), 50)
+    keys = (t[:, 0].clip(0, 1) * (2.0**time_bits - 1)).astype(np.int64)
+    keys |= curve << time_bits
+    keys <<= row_bits
+    keys |= np.arange(len(curve))
     keys.sort()
-    return np.take(by_time, keys & (1 << bits) - 1)
+    order = keys & (1 << row_bits) - 1
+    keys >>= row_bits
+    tied = keys[1:] == keys[:-1]
+    close = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    order[close] = order[close][np.lexsort([*t[order[close]].T[::-1], keys[close]])]
+    return order

@@ -1,6 +1,6 @@
 """The result of `bayesmean.fit`."""
 
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.estimation import Lam
 from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
@@ -16,6 +16,6 @@ class Fit(Showing, Predicting, Sampling, Planning, Saving):
 
     @classmethod
     def _of(
-        cls, sample: Sample, solution: Solution, lam: Lam, noise: NoiseShape | None = None
+        cls, sample: Sample | Excerpt, solution: Solution, lam: Lam, noise: NoiseShape | None = None
     ) -> "Fit":
         return cls(cls._means(sample, solution), sample, lam, noise)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample, whole
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import Lam
 from bayesmean.inference.noise import NoiseShape
@@ -25,12 +25,12 @@ from bayesmean.results.target import Target
 class Fitted(Estimate):
     """The mean of each group, with the covariates at their averages over curves."""
 
-    _sample: Sample
+    _sample: Sample | Excerpt
     _lam_choice: Lam
     _noise: NoiseShape | None = None  # already folded into the sample's weights
 
     @staticmethod
-    def _means(sample: Sample, solution: Solution) -> Target:
+    def _means(sample: Sample | Excerpt, solution: Solution) -> Target:
         schema, mean = sample.schema, solution.model.mean
         loadings = np.eye(mean.groups, mean.terms)
         return Target(schema, solution, solution, loadings, schema.levels, schema.y_name)
@@ -39,9 +39,13 @@ class Fitted(Estimate):
     def _solution(self) -> Solution:
         return self._target.solution
 
-    def _problem(self, each_curve: bool = False) -> Problem:
-        solution = self._solution
-        return Problem(batches(self._sample), solution.survey, solution.standard, each_curve)
+    def _whole(self, purpose: str) -> Sample:
+        """All the readings, which a fit of Dask data does not have."""
+        return whole(self._sample, purpose)
+
+    def _problem(self, each_curve: bool = False, purpose: str = "This method") -> Problem:
+        sample, solution = self._whole(purpose), self._solution
+        return Problem(batches(sample), solution.survey, solution.standard, each_curve)
 
     @property
     def lam(self) -> float:

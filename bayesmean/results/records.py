@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmean.data import Curves, Design, Panel, Sample, Schema, index_from_json, index_to_json
+from bayesmean.data import (
+    Curves,
+    Design,
+    Excerpt,
+    Panel,
+    Sample,
+    Schema,
+    index_from_json,
+    index_to_json,
+)
 from bayesmean.inference.calibration import Calibration
 from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
@@ -35,6 +44,7 @@ _BASIS = {name: name for name in ("prior", "knots", "precision", "transform", "s
 #: the names that differ are listed.
 _KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "readings": (Sample, {}),
+    "excerpt of readings": (Excerpt, {}),
     "curves": (Curves, {}),
     "panel": (Panel, {}),
     "design": (Design, {"x": "covariates"}),

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from bayesmean._runtime import task
-from bayesmean.data import Sample
+from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.estimation import Lam, densely
 from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
@@ -30,13 +30,22 @@ class Saving(Fitted):
         solution, packer = self._solution, Packer()
         if isinstance(solution.posterior, DensePosterior):  # N x N, and quick to compute again
             solution = replace(solution, posterior=None)  # type: ignore[arg-type]
-        parts = {"readings": self._sample, "solution": solution, "lam": self._lam_choice}
-        parts["noise"] = self._noise
+        readings = self._sample
+        if isinstance(readings, Sample):
+            readings = replace(self._whole("save"), borrowed=None)
+        parts = {
+            "readings": readings,
+            "solution": solution,
+            "lam": self._lam_choice,
+            "noise": self._noise,
+        }
         contents = {name: packer.pack(part, f"/{name}") for name, part in parts.items()}
         storage.write(path, contents, packer.arrays)
 
 
-def saved_parts(path: str | os.PathLike[str]) -> tuple[Sample, Solution, Lam, NoiseShape | None]:
+def saved_parts(
+    path: str | os.PathLike[str],
+) -> tuple[Sample | Excerpt, Solution, Lam, NoiseShape | None]:
     """The readings, the solution, the choice of lam and the noise in a file from `Saving.save`."""
     contents, arrays = storage.read(path)
     unpacker = Unpacker(arrays)

@@ -213,3 +213,21 @@ table = table.with_columns(pl.col("t").cast(pl.Date), pl.col("id").cast(pl.Categ
 assert read(table, t="t", y="y", curve="id").labels.tolist() == ["a", "b"]
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("role", [{"group": "sex"}, {"covariates": ["sex"]}])
+def test_levels_that_differ_only_by_spaces_are_refused(table, role):
+    table["sex"] = ["m", "m", " m ", "f ", "f ", "f "]
+    with pytest.raises(ValueError, match=r"'sex' has the levels ' m ' and 'm'.*strip"):
+        read(table, t="t", y="y", curve="id", **role)
+    assert read(table.drop(2), t="t", y="y", curve="id", **role).size == 5
+
+
+@pytest.mark.parametrize("dims", [1, 2])
+def test_shuffled_rows_are_sorted_exactly_however_close_their_times(dims):
+    rng = np.random.default_rng(0)
+    t = rng.integers(0, 4, (5000, dims)) + rng.integers(0, 50, (5000, dims)) * 1e-15
+    curves = read(t=t, y=np.arange(5000), curve=rng.integers(0, 300, 5000)).curves()
+    keys = [curves.y, *curves.design.t.T[::-1], np.repeat(curves.ids, curves.sizes)]
+    assert np.lexsort(keys).tolist() == list(range(5000))
+    assert sorted(curves.y) == list(range(5000))

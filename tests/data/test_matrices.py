@@ -138,3 +138,14 @@ def test_a_large_matrix_is_read_in_place(form, monkeypatch):
 def test_bad_matrices(data, arguments, message):
     with pytest.raises(ValueError, match=message):
         read(data, **arguments)
+
+
+def test_a_matrix_too_large_to_write_out_is_refused(monkeypatch):
+    monkeypatch.setattr(matrix, "MOST_WRITTEN_BYTES", 1000)
+    values = np.ones((50, 4))
+    assert read(values, t=GRID).size == 200
+    with pytest.raises(ValueError, match=r"covariates or weights, 200 readings.*limit.*Dask"):
+        read(values, t=GRID, covariates={"age": range(50)})
+    values[1:, 0] = nan
+    with pytest.raises(ValueError, match="rows with gaps, 147 readings"):
+        read(values, t=GRID)

@@ -43,6 +43,7 @@ KINDS = {
     "effects": long(curve_effect=Polynomial(np.int64(1)) + Spline(2) + Matern(0.5)),
     "groups": long({"arm": np.where(ID % 2, "<b>$é", "007")}, group="arm"),
     "covariates": long({"arm": ID % 3 == 0}, covariates=["arm", bm.smooth("age")], weights="w"),
+    "varying noise": long(noise="varying"),
     "periodic": long(period=1),
     "surface": long(t=["t", "s"]),
     "dates": long({"t": DATES.dt.tz_localize(None)}),
@@ -114,3 +115,29 @@ def test_later_edits_to_arrays_change_nothing():
     for values in arrays.values():
         values += 1
     assert_same_answers(fit, before)
+
+
+def test_edits_to_a_matrix_too_large_to_copy_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesmean.data.matrix.COPY_BYTES", 100)
+    values = MATRIX.copy()
+    fit = bm.fit(values, t=GRID)
+    fit.save(tmp_path / "fit.nc")
+    band, predicted = fit.band(), fit.predict()
+    values[[0, 1]] = values[[1, 0]]
+    xr.testing.assert_identical(fit.band(), band)
+    xr.testing.assert_allclose(bm.load(tmp_path / "fit.nc").predict(), predicted)
+    for ask in (fit.predict, fit.residuals, fit.plot, lambda: fit.save(tmp_path / "fit.nc")):
+        with pytest.raises(ValueError, match="has been edited since the fit"):
+            ask()
+
+
+@pytest.mark.parametrize("kind", ["covariates", "varying noise", "matrix"])
+def test_a_loaded_fit_answers_for_single_curves(kind, tmp_path):
+    data, options = KINDS[kind]
+    fit = bm.fit(data, **options)
+    fit.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(loaded.predict(target="reading"), fit.predict(target="reading"))
+    xr.testing.assert_allclose(loaded.draws(n=3, seed=0), fit.draws(n=3, seed=0))
+    pd.testing.assert_frame_equal(loaded.residuals(), fit.residuals())
+    assert repr(loaded) == repr(fit)
