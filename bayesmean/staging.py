@@ -63,7 +63,7 @@ def two_stage(
         readings = {"t": t, "y": y, "curve": curve, "group": group, "weights": weights}
         pooled = fit(data, **readings, domain=domain, order=order, lam=lam, curve_effect=None)
         pooled._target.axis("two_stage")
-        problem = pooled._problem()
+        problem = pooled._problem(purpose="two_stage")
         problem = replace(problem, standard=replace(problem.standard, mean_size=None))
         average = Average(problem.bundles.gather(), problem.survey.group_curves, order, pooled.lam)
         _check(pooled._whole("two_stage"), average)
@@ -73,7 +73,7 @@ def two_stage(
 def _check(sample: Sample, average: Average) -> None:
     """Refuse curves that cannot be smoothed, and too few to have a spread."""
     where = "" if sample.schema.levels is None else " in each of its groups"
-    if min(sample.n, average.group_curves.min()) < 2:
+    if min(sample.n, int(average.group_curves.min())) < 2:
         raise ValueError(
             f"two_stage needs two or more curves{where}, because its band comes from their "
             "spread, but found only one. Use bm.fit."

@@ -33,4 +33,4 @@ class TwoStage(Estimate):
         return Contrast(replace(self._pooled.contrast(a, b)._target, source=self._target.source))
 
     def _data(self) -> Sample:
-        return self._pooled._sample
+        return self._pooled._whole("two_stage")

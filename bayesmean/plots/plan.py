@@ -1,0 +1,47 @@
+"""What future studies would give, against the number of readings on each curve."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from bayesmean._types import Floats, Ints
+from bayesmean.plots import style
+
+_LINES = {"independent": "-", "common": "--", "even": ":"}
+_GAIN = 0.1
+
+
+def plot_plan(plan: xr.Dataset, show: str, ax: Axes | None) -> Axes:
+    """A line for each design and n of a plan, with a dot where more readings stop helping."""
+    ax, plan = style.axes_or_new(ax), plan.sortby("m")
+    m, designs = plan["m"].to_numpy(), plan["design"].to_numpy()
+    knees = []
+    for lines, design in zip(plan[show].to_numpy(), designs, strict=True):
+        for k, values in enumerate(lines):
+            marker = "o" if len(m) == 1 else ""
+            ax.plot(m, values, linestyle=_LINES[design], color=style.colour(k), marker=marker)
+            knees += [(m[at], values[at]) for at in _knee(m, values)]
+    for k, n in enumerate(plan["n"].to_numpy()):
+        ax.plot([], [], color=style.colour(k), label=f"n = {n:,}")
+    for design in designs:
+        ax.plot([], [], linestyle=_LINES[design], color=style.GREY, label=design)
+    if knees:
+        label = f"twice the readings gain < {_GAIN:.0%}"
+        ax.plot(*np.transpose(knees), "o", color=style.GREY, markerfacecolor="white", label=label)
+    band = f"half-width of the {100 * plan.attrs['prob']:g}% band"
+    title = f"{'squared error' if show == 'ise' else band} ({plan.attrs['long_name']})"
+    ax.set(xscale="log", yscale="log", xlabel="readings per curve, m", ylabel=style.literal(title))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+    return style.tidy(ax)
+
+
+def _knee(m: Ints, values: Floats) -> Ints:
+    """The position, if there is one, from which on doubling m always gains little."""
+    known = np.flatnonzero(np.isfinite(values) & (2 * m <= m[-1]))
+    doubled = np.exp(np.interp(np.log(2 * m[known]), np.log(m), np.log(values)))
+    helps = known[doubled < (1 - _GAIN) * values[known]]
+    return known[known > helps.max(initial=-1)][:1]

@@ -1,0 +1,69 @@
+"""The cheapest study whose band is narrow enough."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayesmean.study.forecast import Forecast, Pilot
+from bayesmean.study.schedules import Schedule
+
+MOST_CURVES = 1_000_000
+_FEWEST_CURVES = 3  # that a band can be calibrated on
+_MOST_EXCESS = 4 / 3  # of the error over what the target half-width stands for
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A study and its cost."""
+
+    cost: float
+    n: int
+    m: int
+    design: Schedule
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A target half-width, for standardised y, and the costs of reaching it."""
+
+    half_width: float
+    prob: float
+    curve_cost: float
+    reading_cost: float
+
+    def cheapest(
+        self, pilot: Pilot, readings: Sequence[int], designs: Sequence[Schedule]
+    ) -> Choice | None:
+        """The cheapest study with one of these m and designs, or None if none is good enough."""
+        best = None
+        for m in readings:
+            each = self.curve_cost + m * self.reading_cost
+            for design in designs:
+                forecast = pilot.forecast(m, design)
+                n = forecast and self._curves(forecast)
+                if n and (best is None or n * each < best.cost):
+                    best = Choice(n * each, n, m, design)
+        return best
+
+    def _curves(self, forecast: Forecast) -> int | None:
+        """The fewest curves that reach the target."""
+        counts = range(_FEWEST_CURVES, MOST_CURVES + 1)
+        first = bisect_left(counts, True, key=partial(self._reached, forecast))
+        return counts[first] if first < len(counts) else None
+
+    def _reached(self, forecast: Forecast, n: int) -> bool:
+        # A few common times can give a band that is narrow only because they miss what lies
+        # between them, so the error has to be small as well.
+        error, half_width = forecast.at(n, self.prob)
+        needed = ndtri((1 + self.prob) / 2) * np.sqrt(error)
+        return bool(max(half_width, needed / _MOST_EXCESS) <= self.half_width)
+
+
+def usual_readings(dims: int) -> list[int]:
+    """The m that are tried by default: up to 256 on a line, and whole lattices on a surface."""
+    sides = np.rint(np.geomspace(1, (256, 32, 10)[dims - 1], (64, 14, 14)[dims - 1]))
+    return sorted({1, 2, 3, *(int(side) ** dims for side in sides)})

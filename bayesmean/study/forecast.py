@@ -1,0 +1,158 @@
+"""The error and the band of a future study, from a pilot's fit and with no simulation.
+
+n curves carry the information n A about the mean's coefficients, where A = E(B' V^-1 B) is one
+curve's. In coordinates z that make both A and the penalty diagonal, with diagonals a and s, the
+future fit is a shrinkage: it keeps the share h = n a / (n a + s) of each coordinate. So
+
+    error = (1 - h) z + noise of variance h / (n a + s)        posterior variance = 1 / (n a + s)
+
+The true z is drawn from the pilot's posterior: it is the pilot's own mean in what the pilot saw,
+and the prior in what it did not. The size of s is the one that the future fit is expected to find.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.special import stdtrit
+
+from bayesmean._runtime import tick
+from bayesmean._types import Floats
+from bayesmean.data.curves import Curves, Design
+from bayesmean.data.partitions import InMemory
+from bayesmean.inference.calibration import lam_posterior
+from bayesmean.inference.knots import basis_on
+from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.problem import Problem
+from bayesmean.inference.solution import Solution
+from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
+from bayesmean.model.mean import Mean, Query
+from bayesmean.solvers.blocks import Factored
+from bayesmean.solvers.knot_space import over_curves, quadratic_form
+from bayesmean.study.schedules import Schedule, lattice, scattered, times
+
+#: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
+_SIDES = {1: (64, 128, 256, 512), 2: (14, 20, 28), 3: (7, 9)}
+_HEADROOM = 1000  # how many times finer than the pilot's variance the basis should resolve
+
+
+class Pilot:
+    """What a fit says of future studies, for standardised y on a basis that spans the domain.
+
+    Attributes:
+        tau2: the posterior median of tau^2.
+        values: (q, K) the basis at points that fill the domain.
+        remainder: (q,) the prior variance there, at tau = 1, that the basis leaves out.
+    """
+
+    def __init__(self, solution: Solution, noise: NoiseShape | None) -> None:
+        self.solution, self._noise, self.space = solution, noise, solution.model.mean.prior
+        self.tau2 = float(solution.variances.tau2[0] + solution.calibration.added_tau2[0])
+        mean, dims = solution.model.mean, self.space.dims
+        self._groups = np.eye(mean.groups, mean.terms)
+        points = scattered(1201, dims)
+        variance = np.mean(solution.belief(Query(points, self._groups), False, False).spread)
+        for side in _SIDES[dims]:
+            axis = np.linspace(0, 1, side, endpoint=not self.space.periodic)
+            self.basis = basis_on(self.space, lattice(axis, dims))
+            self.values = self.basis.values(points)
+            self.remainder = self.basis.remainder(points, 0, self.values, joint=False)
+            if self.tau2 * self.remainder.mean() * _HEADROOM < variance:
+                break
+
+    @cached_property
+    def moment(self) -> Floats:
+        """(K, K) the second moment of the mean's coefficients, averaged over the groups."""
+        knots, total = self.basis.knots, np.zeros(())
+        for group in self._groups:
+            belief = self.solution.belief(Query(knots, group[None]), joint=True, calibrate=True)
+            total = total + belief.estimate.T @ belief.estimate + belief.spread
+        interpolate = np.linalg.pinv(self.basis.values(knots))
+        return quadratic_form(interpolate, total / len(self._groups), joint=True)
+
+    def information(self, t: Floats) -> Floats:
+        """(K, K) A, averaged over curves that are read at (curves, m, d) times."""
+        count, m, dims = t.shape
+        points, zeros = t.reshape(-1, dims), np.zeros(count * m)
+        noise = self._noise.variance(points, self.space.periodic) if self._noise else zeros + 1
+        design = Design(points, 1 / noise, zeros.astype(np.int64), np.empty((count * m, 0)))
+        curves = Curves(design, zeros, np.full(count, m), np.arange(count))
+        problem = Problem.of(InMemory([[curves]]), groups=1, equalise=False)
+        model = replace(self.solution.model, mean=Mean(self.space))
+        factored = problem.likelihood(model, self.basis).factor(self.solution.variances)
+        return np.asarray(over_curves(factored, Factored.normal).gram / count)
+
+    def forecast(self, m: int, design: Schedule) -> "Forecast | None":
+        """Studies with m readings on each curve; None if no number of them could be fitted."""
+        tick()
+        t, flat = times(m, design, self.space), self.space.flat_size
+        if np.linalg.matrix_rank(self.space.polynomials(t.reshape(-1, t.shape[2]))) < flat:
+            return None
+        n = self.solution.survey.n  # any would do; the pilot's keeps both terms of like size
+        information, penalty = n * self.information(t), self.basis.precision / self.tau2
+        precision = information + np.diag(penalty)
+        share, vectors = eigh(information, precision)
+        share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)
+        share[-flat:] = 1.0
+        values = self.values @ vectors
+        moment = quadratic_form(vectors.T @ precision, self.moment, joint=True)
+        overlap = values.T @ values / len(values)
+        signal, bias = moment.diagonal().clip(0), moment * overlap
+        return Forecast(self, m, design, share / n, 1 - share, values**2, signal, bias)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Studies of any number of curves, for one m and one design.
+
+    Attributes:
+        information, penalty: (K,) a, and s at the pilot's tau.
+        squares: (q, K) the squared function of each coordinate, at points that fill the domain.
+        signal: (K,) the expectation of z^2.
+        bias: (K, K) the squared bias as a quadratic form in 1 - h.
+    """
+
+    pilot: Pilot
+    m: int
+    design: Schedule
+    information: Floats
+    penalty: Floats
+    squares: Floats
+    signal: Floats
+    bias: Floats
+
+    def at(self, n: int, prob: float) -> tuple[float, float]:
+        """The expected squared error and half-width, both averaged over the domain."""
+        pilot = self.pilot
+        if n * self.m <= pilot.space.flat_size:
+            return np.inf, np.inf
+        factor = np.exp(self._shift(n))
+        information, penalty = n * self.information, factor * self.penalty
+        if self.design == "independent":
+            # Random times leave gaps, which cost about a reading for each degree of freedom.
+            information /= 1 + np.sum(information / (information + penalty)) / (n * self.m)
+        variance = 1 / (information + penalty)
+        lost, between = penalty * variance, pilot.tau2 * pilot.remainder
+        error = lost @ self.bias @ lost + np.mean(self.squares @ ((1 - lost) * variance) + between)
+        sd = np.sqrt(self.squares @ variance + between / factor)
+        return float(error), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
+
+    def _shift(self, n: int) -> float:
+        """The log of the future fit's penalty over the pilot's: the median of its posterior."""
+        if not (self.information * self.penalty).any():
+            return 0.0
+        fitted = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
+        precision = self.pilot.basis.precision
+        least = np.exp(fitted) * precision[precision > 0].min() / self.pilot.tau2
+        shifts, weights = lam_posterior(self._spectrum(n, fitted), least)
+        return fitted + float(np.interp(0.5, np.cumsum(weights) - weights / 2, shifts))
+
+    def _spectrum(self, n: int, shift: float) -> Spectrum:
+        """The future fit's expected likelihood along lam, from this shift in its log."""
+        seen = self.information * self.penalty > 0
+        information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
+        kept, lost = information / (information + penalty), penalty / (information + penalty)
+        quadratic = lost * (1 + information * self.signal[seen])
+        no_directions = np.empty((0, len(lost)))
+        return Spectrum(lost, np.sqrt(kept * quadratic), no_directions, quadratic.sum(), n * self.m)
