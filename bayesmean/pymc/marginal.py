@@ -9,6 +9,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import graph_replace
 
 from bayesmean._types import Bools, Floats
 from bayesmean.pymc.op import LogDensity
@@ -154,7 +156,7 @@ class _Given:
         u = pt.dvector("u")
         stacked = [pt.stack(x) for x in (model.replace_rvs_by_values(rvs), model.logp(sum=False))]
         inputs = {value: u[k] * units[k] for k, value in enumerate(model.value_vars)}
-        values, log_prior = pytensor.graph_replace(stacked, inputs)
+        values, log_prior = graph_replace(stacked, inputs)
         terms = [values, pt.grad(values.sum(), u), log_prior, pt.grad(log_prior.sum(), u)]
-        mode = pytensor.compile.Mode(linker="py", optimizer="fast_run").excluding("fusion")
+        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion")
         self.terms = pm.compile([u], terms, mode=mode)

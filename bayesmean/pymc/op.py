@@ -47,7 +47,8 @@ class LogDensity(Op):
 
 @numba_funcify.register(LogDensity)
 def _through_python(op: LogDensity, **_: Any) -> Any:
-    evaluate, scalar, vector = op.evaluate, numba.types.Array(numba.float64, 0, "C"), "float64[::1]"
+    evaluate = op.evaluate
+    scalar, vector = (numba.types.Array(numba.float64, dims, "C") for dims in (0, 1))
 
     @numba.njit
     def call(x: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.printing import str_for_dist
 from pytensor.tensor import TensorVariable
 
 from bayesmean._types import Bools, Floats
@@ -62,7 +64,7 @@ class Prior:
         if self.fixed:
             return f"fixed at {self.given:.4g}"
         if self.given is not None:
-            return str(pm.printing.str_for_dist(self.given))
+            return str(str_for_dist(self.given))
         arguments = ", ".join(f"{name}={value:.3g}" for name, value in self._arguments.items())
         return f"{self.family}({arguments})"
 
@@ -189,8 +191,8 @@ _FAMILIES: Mapping[str, Literal["Normal", "HalfNormal", "HalfCauchy"]] = {
 
 
 def _draw(distribution: Any, count: int, rng: np.random.Generator) -> Floats:
-    drawn = pm.draw(distribution, count, random_seed=rng, mode=UNCOMPILED)
-    return np.asarray(drawn, dtype=np.float64).reshape(count)
+    drawn = pm.draw(change_dist_size(distribution, count), random_seed=rng, mode=UNCOMPILED)
+    return np.asarray(drawn, dtype=np.float64)
 
 
 def _checked(entry: Prior, prior: Any) -> Any:
