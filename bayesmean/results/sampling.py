@@ -41,7 +41,8 @@ class Sampling(Fitted):
         from bayesmean.pymc.geometry import Geometry
 
         with task("Building the model"):
-            geometry = Geometry.of(self._problem(), self._solution, self._priors(priors))
+            problem = self._problem(purpose="model")
+            geometry = Geometry.of(problem, self._solution, self._priors(priors))
         return geometry.marginal.model()
 
     def sample(
@@ -94,7 +95,7 @@ class Sampling(Fitted):
         if progress_shown():
             print(chosen.table(solution.theta).to_string(float_format="{:.3g}".format))
         with task("Finding the mode"):
-            geometry = Geometry.of(self._problem(), solution, chosen)
+            geometry = Geometry.of(self._problem(purpose="sample"), solution, chosen)
         thetas, stats = sample(geometry, settings, partial(variables, self._default_priors), rng)
 
         deviances, densities = [], []
