@@ -40,7 +40,8 @@ def draw_readings(ax: Axes, sample: Sample | Excerpt, palette: Sequence[ColorTyp
     starts = _starts(curve * len(palette) + group, u, sample.schema.periodic) | (not as_lines)
     alone = starts & np.append(starts[1:], True)
     lines = [line for line in np.split(np.c_[x, y], np.flatnonzero(starts)[1:]) if len(line) > 1]
-    ink = np.abs(np.diff(y))[~starts[1:]].sum() / (np.ptp(y) or 1.0) + len(lines)
+    bulk = np.ptp(np.quantile(y, [0.02, 0.98])) or 1.0
+    ink = np.abs(np.diff(y))[~starts[1:]].sum() / bulk + len(lines)  # in widths of the plot
     opacity = float(np.clip(2 / np.sqrt(ink + 1), 0.035, 0.35))
     tints = to_rgba_array(list(palette) if len(palette) > 1 else [style.GREY])
     faint = LineCollection(lines, colors=tints[group[starts & ~alone]], linewidths=0.6)

@@ -144,7 +144,7 @@ def _long_and_alike(fit: Fitted) -> bool:
     if survey.longest < len(survey.sample) or survey.size != survey.n * survey.longest:
         return False
     ends = fit._sample.curves([0, survey.n - 1])
-    return np.array_equal(*np.split(ends.design.t, ends.sizes[:1]))
+    return np.array_equal(ends.design.t[: ends.sizes[0]], ends.design.t[ends.sizes[0] :])
 
 
 def _mean(fit: Fitted) -> Rows:
