@@ -38,7 +38,8 @@ class OnDask(Partitions[T]):
         return OnDask([_task(_hold)(_opaque((step,)), pieces[k]) for k, step in tasks])
 
     def keep(self) -> "OnDask[T]":
-        return OnDask(persist(*self._delayed(_hold), optimize_graph=False))
+        held = persist(*self._delayed(_hold), optimize_graph=False)  # type: ignore[no-untyped-call]
+        return OnDask(held)
 
     def first(self) -> "OnDask[T]":
         return OnDask(self.pieces[:1], self.steps)

@@ -79,7 +79,7 @@ class Frequencies:
     def numeric(self, columns: Sequence[Column]) -> list[bool]:
         """Whether each covariate is a number, given columns of their types."""
         return [
-            replace(column, values=counts.index).is_numeric(counts.to_numpy())
+            replace(column, values=counts.index).is_numeric(np.asarray(counts))
             if column.is_text
             else column.is_numeric()
             for column, counts in zip(columns, self.counts, strict=True)
@@ -114,7 +114,7 @@ def _telling(columns: Sequence[pd.Index | Floats | Factor | None], count: int) -
 
 
 def _join(first: Column, second: Column) -> Column:
-    pair = [first.values, second.values]
+    pair: list[Any] = [first.values, second.values]
     if all(isinstance(values, pd.CategoricalIndex) for values in pair):
         return replace(first, values=pd.Index(union_categoricals(pair, ignore_order=True)))
     return replace(first, values=first.values.append(second.values))

@@ -121,7 +121,7 @@ def by_curve_and_time(curve: Ints, t: Floats) -> Ints | None:
     keys <<= row_bits
     keys |= np.arange(len(curve))
     keys.sort()
-    order = keys & (1 << row_bits) - 1
+    order: Ints = keys & (1 << row_bits) - 1
     keys >>= row_bits
     tied = keys[1:] == keys[:-1]
     close = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
