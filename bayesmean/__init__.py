@@ -10,9 +10,12 @@ from bayesmean.fitting import fit
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
+from bayesmean.results.averaged import TwoStage
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fit import Fit
 from bayesmean.results.plotting import plot_band
+from bayesmean.results.posterior import band
+from bayesmean.staging import two_stage
 from bayesmean.study.rates import minimax_rate, phase_boundary
 from bayesmean.study.simulation import simulate, true_mean
 
@@ -21,6 +24,8 @@ __all__ = [
     "ConvergenceError",
     "Estimate",
     "Fit",
+    "TwoStage",
+    "band",
     "datasets",
     "effects",
     "fit",
@@ -33,6 +38,7 @@ __all__ = [
     "simulate",
     "smooth",
     "true_mean",
+    "two_stage",
 ]
 
 
