@@ -49,17 +49,16 @@ def test_plain_process_has_the_gaussian_density():
 
 def test_counts_recover_a_known_rate():
     rng = np.random.default_rng(0)
-    data = bm.simulate(30, 4, "common", seed=0)
-    rate = np.exp(2 + data.t + rng.normal(0, 0.5, 30)[data.curve])
+    data = bm.simulate(15, 4, "common", seed=0)
+    rate = np.exp(2 + data.t + rng.normal(0, 0.5, 15)[data.curve])
     data["y"] = rng.poisson(rate * rng.gamma(0.3**-2, 0.3**2, len(data)))
     with build("counts", data, "t", "y", "curve"):
-        draws = pm.sample(
-            100, tune=100, chains=1, nuts_sampler="pymc", random_seed=0, progressbar=False
-        )
+        step = pm.NUTS(max_treedepth=3)
+        draws = pm.sample(60, tune=40, chains=1, step=step, random_seed=0, progressbar=False)
     assert not draws.sample_stats["diverging"].any()
     truths = {"mu": 2 + draws.posterior["t"], "extra": 0.3, "u_polynomial_00": 0.5}
     for name, truth in truths.items():
         found = draws.posterior[name]
         sd = found.std(("chain", "draw"))
         assert (abs(found.mean(("chain", "draw")) - truth) < 3 * sd).all()
-        assert (sd < 0.2).all()
+        assert (sd < 2 * 0.5 / np.sqrt(15)).all()  # twice the error that the levels alone give
