@@ -131,7 +131,7 @@ class Sampled:
             variances, vectors = np.linalg.eigh(remainder)
             root = (vectors * np.sqrt(variances.clip(0))) @ vectors.T
         for term in np.flatnonzero((mean.lam_of_term >= 0) & query.loadings.any(axis=0)):
-            normal = np.random.default_rng([self.seed, term]).standard_normal((count, shape[1]))
+            normal = np.random.default_rng(self.seed + int(term)).standard_normal((count, shape[1]))
             between = normal @ root if joint else normal * np.sqrt(remainder)
             between *= np.sqrt(self.tau2[:, mean.lam_of_term[term], None])
             draws += query.loadings[:, term, None] * between[:, None]

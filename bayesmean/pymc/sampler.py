@@ -77,7 +77,7 @@ def sample(
     bar.total = settings.chains * (settings.tune + shape[1])
     with bar, threadpool_limits(1, "blas"):
         nuts = _Nuts(settings, rng, bar)
-        start = rng.standard_normal((settings.chains, geometry.size))
+        start: Floats = rng.standard_normal((settings.chains, geometry.size))
         z, _ = nuts.run(geometry, start, first, settings.tune - first - tune, min(accept, 0.8))
         rounds: list[tuple[Floats, xr.Dataset]] = []
         while True:

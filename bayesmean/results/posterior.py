@@ -77,7 +77,7 @@ def _plain(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords(coords)
 
 
-def _restored(coord: xr.Variable) -> xr.Variable:
+def _restored(coord: Any) -> Any:
     """A coordinate back in its time zone."""
     if _TYPE not in coord.attrs or not coord.dims:
         return coord
