@@ -89,6 +89,7 @@ MEAN = {
 HARD = {
     **{f"{n}-curves": _mean_of(studies.cohort, n=n, m=12) for n in (8, 12, 20)},
     "skewed-curves": _mean_of(studies.cohort, n=30, m=10, scores=studies.skewed),
+    "lognormal-curves": _mean_of(studies.cohort, n=15, m=10, scores=studies.lognormal),
     "outlying-curves": _mean_of(studies.cohort, n=40, m=10, scores=studies.outlying),
     "unequal-counts": _mean_of(studies.unequal_counts, n=40),
     "heavy-tailed-noise": _mean_of(studies.cohort, n=40, m=8, errors=studies.heavy),
@@ -111,6 +112,8 @@ def _questions(n: int, m: int) -> dict[str, Scenario]:
         "contrast-equal": groups(sizes=(25, 25)),
         "contrast-10-wide-40": groups(sizes=(10, 40), spreads=(2, 1)),
         "contrast-10-40-wide": groups(sizes=(10, 40), spreads=(1, 2)),
+        "contrast-small-bump": groups(sizes=(25, 25), bump=0.5),
+        "contrast-large-bump": groups(sizes=(25, 25), bump=2.0),
         "contrast-crossover": _contrast_of(studies.crossover, n=25, m=m),
         "derivative": Scenario(partial(studies.slope, n=n, m=m), slope),
         **{

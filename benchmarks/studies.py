@@ -46,6 +46,11 @@ def skewed(rng: Generator, shape: tuple[int, ...]) -> Floats:
     return rng.standard_exponential(shape) - 1
 
 
+def lognormal(rng: Generator, shape: tuple[int, ...]) -> Floats:
+    """With mean 0, variance 1 and skewness 6."""
+    return (rng.lognormal(size=shape) - np.e**0.5) / (np.e**2 - np.e) ** 0.5
+
+
 def heavy(rng: Generator, shape: tuple[int, ...]) -> Floats:
     """Student's t with 3 degrees of freedom, with variance 1."""
     return rng.standard_t(3, shape) / 3**0.5
@@ -148,15 +153,28 @@ def periodic(rng: Generator, n: int, m: int) -> Study:
 
 
 def two_groups(
-    rng: Generator, sizes: tuple[int, int], m: int, spreads: tuple[float, float] = (1, 1)
+    rng: Generator,
+    sizes: tuple[int, int],
+    m: int,
+    spreads: tuple[float, float] = (1, 1),
+    bump: float = 0.0,
 ) -> Study:
-    """Groups a and b with the same mean."""
+    """Groups a and b with the same mean, but for a bump of this height in a's."""
+
+    def difference(t: Floats) -> Floats:
+        return bump * np.exp(-(((t - 0.6) / 0.12) ** 2))
+
     a, b = (
         _readings(rng, *_scattered(rng, n, m), spread=spread)
         for n, spread in zip(sizes, spreads, strict=True)
     )
-    table = pd.concat([a.assign(arm="a"), b.assign(arm="b", curve=b["curve"] + sizes[0])])
-    return Study(table.reset_index(drop=True), GRID, np.zeros_like(GRID))
+    table = pd.concat(
+        [
+            a.assign(arm="a", y=a["y"] + difference(a["t"].to_numpy())),
+            b.assign(arm="b", curve=b["curve"] + sizes[0]),
+        ]
+    )
+    return Study(table.reset_index(drop=True), GRID, difference(GRID))
 
 
 def crossover(rng: Generator, n: int, m: int) -> Study:

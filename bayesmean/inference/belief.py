@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import chdtri, ndtr, stdtr, stdtrit
+from scipy.special import chdtri, stdtr, stdtrit
 
 from bayesmean._types import Floats
 from bayesmean.model.mean import Query
 from bayesmean.solvers.posterior import Posterior
 
 _SIMULATIONS = 8000
+_LEVELS = (np.arange(500) + 0.5) / 500
 
 
 class Belief(Protocol):
@@ -74,25 +75,24 @@ class Student:
         return np.sqrt(variances.clip(0)).reshape(self.estimate.shape)
 
     def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
-        level = np.full(len(self.freedom), (1 + prob) / 2)
+        reach = stdtrit(self.freedom, (1 + prob) / 2)
         if simultaneous and self.estimate.shape[1] > 1:
-            level = np.maximum(level, ndtr(np.quantile(self._maxima, prob, axis=1)))
-        half_width = stdtrit(self.freedom, level)[:, None] * self.sd
+            reach = np.maximum(reach, np.quantile(self._maxima, prob, axis=1))
+        half_width = reach[:, None] * self.sd
         return self.estimate - half_width, self.estimate + half_width
 
     def draws(self, n: int, rng: np.random.Generator) -> Floats:
         root = _correlation_root(self.spread)
         normal = (rng.standard_normal((n, root.shape[1])) @ root.T).reshape(n, *self.sd.shape)
         # One uniform number sets the scale of all the functions of a draw.
-        finite, level = np.isfinite(self.freedom), rng.random((n, 1))
-        stretch = np.ones((n, len(self.freedom)))
-        stretch[:, finite] = np.sqrt(self.freedom[finite] / chdtri(self.freedom[finite], level))
+        levels = rng.random(n)
+        stretch = np.column_stack([_stretch(freedom, levels) for freedom in self.freedom])
         return np.asarray(self.estimate + self.sd * stretch[:, :, None] * normal)
 
     def p_value(self) -> Floats:
         largest = np.abs(self.estimate / (self.sd + 1e-300)).max(axis=1)
         tail = stdtr(self.freedom, -largest)
-        exceeded = (ndtr(-self._maxima) <= tail[:, None]).mean(axis=1)
+        exceeded = (self._maxima >= largest[:, None]).mean(axis=1)
         # Past the reach of the simulation, Bonferroni's bound takes over.
         bound = np.minimum(2 * tail * self.estimate.shape[1], 1 / _SIMULATIONS)
         return np.asarray(np.maximum(np.maximum(exceeded, 2 * tail), bound))
@@ -106,17 +106,21 @@ class Student:
 
     @cached_property
     def _maxima(self) -> Floats:
-        """(L, simulations) each function's largest standardised Gaussian error.
-
-        The t tails are then applied point by point. That is a little wider than one common
-        scale would be, and right where the variance at each point is estimated apart.
-        """
+        """(L, simulations) each function's largest error, in sds."""
         q, out = self.estimate.shape[1], []
-        for first in range(0, len(self.spread), q):
+        for first, freedom in zip(range(0, len(self.spread), q), self.freedom, strict=True):
             root = _correlation_root(self.spread[first : first + q, first : first + q])
             normal = np.random.default_rng(0).standard_normal((root.shape[1], _SIMULATIONS), "f")
-            out.append(np.abs(root.astype("f") @ normal).max(axis=0))
+            out.append(
+                np.abs(root.astype("f") @ normal).max(axis=0)
+                * np.resize(_stretch(freedom, _LEVELS), _SIMULATIONS)
+            )
         return np.array(out, dtype=np.float64)
+
+
+def _stretch(freedom: float, levels: Floats) -> Floats:
+    """Quantiles of the random scale that turns a Gaussian into a Student-t."""
+    return np.sqrt(freedom / chdtri(freedom, levels)) if freedom < np.inf else np.ones(len(levels))
 
 
 def _correlation_root(covariance: Floats) -> Floats:

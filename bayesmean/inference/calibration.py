@@ -6,7 +6,8 @@ The plain covariance is the data's share, P A P, plus the prior's. The default b
 2. replaces the data's share by the mean of two others: the one seen in the curves' own residuals
    (the leverage-corrected cluster sandwich, CR2), and the model's, resized to agree with it on
    average over the domain;
-3. has Student-t tails, with degrees of freedom from the numbers of curves.
+3. lets the smoothing bias that groups share cancel in their contrast;
+4. has Student-t tails, with degrees of freedom from the numbers of curves.
 """
 
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Calibration:
 
     Attributes:
         modelled, observed: (K, K) the data's share of the covariance, by the model and by CR2.
-        added: (K, K) the change from not knowing the hyperparameters.
+        added: (K, K) the change from not knowing the hyperparameters, and from shared shapes.
         added_tau2: (lams,) the same for the variance between the knots.
         group_curves: (groups,) curves in each group.
         n: curves in all.
@@ -69,13 +70,14 @@ class Calibration:
 
     def _averages(self, deriv: int) -> tuple[Floats, Floats]:
         """(J, J) both versions of the data's share between terms, averaged over the knots."""
-        knots, terms = self.basis.knots, self.mean.terms
+        knots = self.basis.knots
         values = self.basis.values(knots[:: 1 + len(knots) // 200], deriv)
-        rows = self.mean.rows(Query(knots, np.eye(terms), deriv), values)
-        by_term = rows.reshape(terms, -1)
+        term = self.mean.term_of_coefficient(len(self.basis))
+        function = np.arange(len(term)) - np.searchsorted(term, term)  # the first is the constant
+        gram = (values.T @ values)[np.ix_(function, function)]
+        member = np.eye(self.mean.terms)[term]
         modelled, observed = (
-            (rows @ share).reshape(terms, -1) @ by_term.T
-            for share in (self.modelled, self.observed)
+            member.T @ (x * gram) @ member for x in (self.modelled, self.observed)
         )
         return modelled, observed
 
@@ -118,9 +120,44 @@ def calibrate(
             added_tau2[lam] = tau2 * np.expm1(-median)
     modelled = covariance - (covariance * conditional.penalty) @ covariance
     observed = covariance @ meat @ covariance
+    if mean.groups > 1:
+        added = added + _shared_shape(conditional, (modelled + observed) / 2)
     return Calibration(
         mean, likelihood.basis, modelled, observed, added, added_tau2, group_curves, n
     )
+
+
+def _shared_shape(conditional: Conditional, noise: Floats) -> Floats:
+    """The change in the prior's share if the groups' wiggles have correlation rho, and not zero.
+
+    Smoothing flattens a shape that groups share in all of them, so that bias cancels in their
+    contrast. Rho is estimated by moments, from the pair of groups that are least alike.
+    """
+    groups = conditional.likelihood.model.mean.groups
+    penalised = np.flatnonzero(conditional.likelihood.lam_of_coefficient == 0).reshape(groups, -1)
+    if not penalised.size:
+        return np.zeros_like(noise)
+    root = np.sqrt(conditional.penalty[penalised[0]])
+    # (K, groups, k) what the estimate loses of one prior sd in each wiggle of each group.
+    lost = conditional.covariance[:, penalised] * root
+    kept = (
+        np.eye(penalised.size).reshape(penalised.shape * 2) - root[:, None, None] * lost[penalised]
+    )
+
+    def gaps(gram: Floats) -> Floats:
+        squared = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+        return np.asarray(squared[np.triu_indices(groups, 1)])
+
+    def spread(by_group: Floats) -> Floats:
+        flat = by_group.reshape(groups, -1)
+        return gaps(flat @ flat.T)
+
+    chance = gaps(noise[penalised[:, None], penalised] @ root**2)
+    seen = spread(root * conditional.beta[penalised]) - chance
+    alike, apart = spread(kept.sum(axis=2)), spread(kept)
+    rho = 1 - np.clip(((seen - alike) / (apart - alike).clip(1e-12)).max(), 0, 1)
+    together, each = lost.sum(axis=1), lost.reshape(len(lost), -1)
+    return np.asarray(rho * (together @ together.T - each @ each.T))
 
 
 def lam_posterior(spectrum: Spectrum, least_penalty: float) -> tuple[Floats, Floats]:

@@ -88,7 +88,7 @@ class Estimate:
             deriv: 1 finds the fastest rise, such as the age of peak height velocity.
             between: (start, end) of the range to search; by default the domain.
             trough: find the lowest value instead.
-            prob: the level of the intervals, which come from the peaks of draws.
+            prob: the level of the intervals, which come from draws.
 
         Returns:
             ``time`` and ``height``, each with ``_lower`` and ``_upper`` (over ``group``).

@@ -22,7 +22,11 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
     u = np.linspace(*_range(axis, between, "between"), _count(target), endpoint=not cyclic)
     belief = target.belief(u[:, None], deriv, joint=True, calibrate=True)
     time, height = _highest(sign * belief.estimate, u, cyclic)
-    times, heights = _highest(sign * belief.draws(_DRAWS, np.random.default_rng(0)), u, cyclic)
+    draws = sign * belief.draws(_DRAWS, np.random.default_rng(0))
+    times = _highest(draws, u, cyclic)[0]
+    # Each draw's own maximum rides on its roughness, so heights are read at the estimated time.
+    errors = draws - sign * belief.estimate
+    heights = height + errors[:, np.arange(len(time)), np.abs(u - time[:, None]).argmin(axis=1)]
     if cyclic:
         times = time + (times - time + 0.5) % 1 - 0.5
     elif np.isin(time, u[[0, -1]]).any():
@@ -32,8 +36,8 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
             stacklevel=3,
         )
     out = {}
-    for name, best, draws in (("time", time, times), ("height", sign * height, sign * heights)):
-        lower, upper = np.quantile(draws, tails, axis=0)
+    for name, best, drawn in (("time", time, times), ("height", sign * height, sign * heights)):
+        lower, upper = np.quantile(drawn, tails, axis=0)
         limits = {"": best, "_lower": np.minimum(lower, best), "_upper": np.maximum(upper, best)}
         for suffix, values in limits.items():
             out[name + suffix] = ("group", axis.unscale(values) if name == "time" else values)
