@@ -1,0 +1,204 @@
+"""The default band against closed forms, brute force and known truths."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bayesmean as bm
+from bayesmean.effects import Polynomial
+from bayesmean.inference.calibration import lam_posterior
+from bayesmean.inference.spectrum import Spectrum
+
+COLUMNS = {"t": "t", "y": "y", "curve": "curve"}
+FLAT = {"order": 1, "lam": 1e9}  # the mean is a constant
+
+
+def levels(n, spread, seed, m=6):
+    rng = np.random.default_rng(seed)
+    return rng.normal(0, spread, (n, 1)) + rng.normal(0, 0.3, (n, m))
+
+
+@pytest.mark.parametrize("n", [5, 30])
+def test_band_of_a_constant_is_the_t_interval_of_the_curves_averages(n):
+    y = levels(n, 1, n)
+    band = bm.fit(y, t=np.arange(6), curve_effect=None, **FLAT).band(2, prob=0.9)
+    expected = stats.ttest_1samp(y.mean(axis=1), 0).confidence_interval(0.9)
+    assert_allclose([band["lower"], band["upper"]], expected, atol=1e-3)
+
+
+def test_contrast_of_constants_is_welchs_test():
+    a, b = levels(10, 3, 0) + 1, levels(40, 1, 1)
+    group = ["a"] * 10 + ["b"] * 40
+    fit = bm.fit(np.vstack([a, b]), t=np.arange(6), group=group, curve_effect=Polynomial(0), **FLAT)
+    welch = stats.ttest_ind(a.mean(axis=1), b.mean(axis=1), equal_var=False)
+    band = fit.contrast("a", "b").band(3)
+    assert_allclose([band["lower"], band["upper"]], welch.confidence_interval(), atol=1e-3)
+    assert fit.contrast("a", "b").p_value() == pytest.approx(welch.pvalue, abs=0.015)
+
+
+def test_band_of_a_line_blends_the_model_with_the_cr2_sandwich():
+    rng = np.random.default_rng(0)
+    curve, t = np.repeat(np.arange(9), 4), rng.random(36)
+    y = 3 * t * rng.normal(size=9)[curve] + rng.normal(0, 0.3, 36)
+    fit = bm.fit(t=t, y=y, curve=curve, lam=1e9, curve_effect=None)
+
+    x = np.column_stack([np.ones(36), t])
+    bread = np.linalg.inv(x.T @ x)
+    residuals, meat = y - x @ bread @ x.T @ y, 0
+    for own in curve == np.arange(9)[:, None]:
+        values, vectors = np.linalg.eigh(np.eye(4) - x[own] @ bread @ x[own].T)
+        score = x[own].T @ (vectors / np.sqrt(values)) @ vectors.T @ residuals[own]
+        meat = meat + np.outer(score, score)
+    model, seen = (((x @ m) * x).sum(axis=1) for m in (bread, bread @ meat @ bread))
+    expected = (model * seen.sum() / model.sum() + seen) / 2
+    assert_allclose(fit.band(t)["sd"] ** 2, expected, rtol=2e-3)
+
+
+def test_one_decomposition_gives_the_posterior_at_every_lam():
+    fit = bm.fit(bm.simulate(40, 5, seed=0), **COLUMNS)
+    solution = fit._solution
+    likelihood = fit._problem().likelihood(solution.model, solution.basis)
+    here = likelihood.at(solution.theta)
+    spectrum, shifts = Spectrum.of(here, here.penalty > 0), np.array([-3.0, 0.5, 2.0])
+    others = [likelihood.at(solution.theta + s * np.eye(len(solution.theta))[0]) for s in shifts]
+    assert_allclose(here.deviance + spectrum.deviances(shifts, False), [o.deviance for o in others])
+    assert_allclose(here.edf + spectrum.edf_change(shifts), [o.edf for o in others])
+    weights = np.array([0.2, 0.5, 0.3])
+    moments = [o.covariance + np.outer(o.beta - here.beta, o.beta - here.beta) for o in others]
+    averaged = here.covariance + spectrum.scatter(shifts, weights)
+    assert_allclose(averaged, np.tensordot(weights, moments, 1), atol=1e-10)
+
+
+def test_lam_is_averaged_under_a_flat_prior_on_tau():
+    fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
+    solution = fit._solution
+    here = fit._problem().likelihood(solution.model, solution.basis).at(solution.theta)
+    penalised = here.penalty > 0
+    grid, weights = lam_posterior(Spectrum.of(here, penalised), here.penalty[penalised].min())
+    taus = np.linspace(0.2, 5, 200)  # multiples of the fitted tau
+    deviances = np.array([here.with_lam(here.theta[:1] - 2 * np.log(x)).deviance for x in taus])
+    expected = np.average(taus, weights=np.exp((deviances.min() - deviances) / 2))
+    assert weights @ np.exp(-grid / 2) == pytest.approx(expected, rel=0.005)
+    fixed = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None, lam=fit.lam)
+    assert 1.01 < (fit.band()["sd"] / fixed.band()["sd"]).mean() < 1.1
+
+
+def test_uncertain_variances_add_the_spread_of_the_estimates_they_give():
+    data = bm.datasets.chickweight()
+    fit = bm.fit(data, t="Time", y="weight", curve="Chick", lam=1e-6, curve_effect=Polynomial(1))
+    solution = fit._solution
+    likelihood = fit._problem().likelihood(solution.model, solution.basis)
+    best, size = likelihood.at(solution.theta), len(solution.theta)
+
+    def gradient(theta):
+        slope = likelihood.at(theta).derivatives().gradient
+        return slope + solution.model.hyperprior.penalty(theta)[1]
+
+    steps = 1e-5 * np.eye(size)[1:]
+    hessian = (
+        np.array([gradient(best.theta + s) - gradient(best.theta) for s in steps])[:, 1:] / 1e-5
+    )
+    steps[0, 0] = 2e-5
+    moves = np.array([likelihood.at(best.theta + s).beta - best.beta for s in steps]) / 1e-5
+    expected = 2 * moves.T @ np.linalg.solve(hessian, moves)
+    assert solution.calibration.added.trace() == pytest.approx(expected.trace(), rel=0.35)
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_smoothing_bias_cancels_only_between_groups_of_one_shape(same):
+    rng = np.random.default_rng(0)
+    t = np.linspace(0, 1, 30)
+    a, b = (np.sin(9 * t + phase) + rng.normal(0, 1, (60, 30)) for phase in (0, 0 if same else 3))
+    options = {"t": t, "curve_effect": None, "lam": 1e-5}
+    fit = bm.fit(np.vstack([a, b]), group=np.repeat([0, 1], 60), **options)
+    ratio = (fit.contrast(0, 1).band()["sd"] ** 2).mean() / (fit.band()["sd"] ** 2).sum(
+        "group"
+    ).mean()
+    assert ratio == pytest.approx(0.8 if same else 1.0, abs=0.05 if same else 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"curve_effect": None}, {"solver": "dense"}])
+@pytest.mark.parametrize("deriv", [0, 1])
+def test_draws_agree_with_the_bands(options, deriv):
+    fit, t = bm.fit(bm.simulate(9, 8, seed=1), **COLUMNS, **options), np.linspace(0, 1, 25)
+    draws = fit.draws(t, n=20_000, seed=0, deriv=deriv)
+    for simultaneous in (False, True):
+        band = fit.band(t, prob=0.9, simultaneous=simultaneous, deriv=deriv)
+        inside = (band["lower"] < draws) & (draws < band["upper"])
+        assert (inside.all("t") if simultaneous else inside).mean() == pytest.approx(0.9, abs=0.012)
+    assert draws[:5].equals(fit.draws(t, n=20_000, seed=0, deriv=deriv)[:5])
+
+
+def test_binned_rows_calibrate_like_the_rows():
+    rng = np.random.default_rng(0)
+    t = rng.random(60_000)
+    fit = bm.fit(t=t, y=rng.normal(1 + t, 0.1 + t), curve=None, lam=1e3)
+    x, ends = np.column_stack([np.ones_like(t), t]), np.array([[1, 0], [1, 1]])
+    bread = np.linalg.inv(x.T @ x)
+    grid = np.column_stack([np.ones(50), np.linspace(0, 1, 50)])
+    shares = bread, bread @ (x.T * (0.1 + t) ** 2) @ x @ bread
+    model, seen = (((ends @ m) * ends).sum(1) for m in shares)
+    ratio = np.trace(grid @ shares[1] @ grid.T) / np.trace(grid @ shares[0] @ grid.T)
+    assert_allclose(fit.band([0, 1])["sd"], np.sqrt((ratio * model + seen) / 2), rtol=0.03)
+
+
+def test_bands_cover_a_known_mean():
+    t, hits = np.linspace(0.05, 0.95, 19), []
+    for seed in range(80):
+        band = bm.fit(bm.simulate(30, 6, seed=seed), **COLUMNS).band(t)
+        hits.append((band["lower"] < bm.true_mean(t)) & (bm.true_mean(t) < band["upper"]))
+    assert 0.92 < np.mean(hits) < 0.985
+
+
+def test_peak_and_area_of_a_known_mean():
+    rng = np.random.default_rng(0)
+    t = np.linspace(10, 30, 41)
+    y = 5 - (t - 18) ** 2 / 20 + rng.normal(0, 0.2, (40, 1)) + rng.normal(0, 0.1, (40, 41))
+    fit = bm.fit(y, t=t)
+    peak, area = fit.peak(), fit.area(12, 24)
+    assert peak["time_lower"] < 18 < peak["time_upper"] < peak["time_lower"] + 2
+    assert peak["height_lower"] < 5 < peak["height_upper"] < peak["height_lower"] + 0.2
+    assert area["lower"] < 60 - 7.2 < area["upper"]
+    assert area["sd"] == pytest.approx(12 * 0.2 / np.sqrt(40), rel=0.3)
+    with pytest.warns(UserWarning, match="at an end of the range"):
+        assert fit.peak(trough=True)["time"] == 30
+    with pytest.raises(ValueError, match="Fit with order=3"):
+        fit.peak(deriv=2)
+
+
+def test_a_periodic_peak_may_lie_at_the_join():
+    t = np.arange(24.0)
+    y = np.cos(2 * np.pi * t / 24) + np.random.default_rng(0).normal(0, 0.3, (30, 24))
+    peak = bm.fit(y, t=t, period=24).peak()
+    width = peak["time_upper"] - peak["time_lower"]
+    assert -peak["time_lower"] % 24 < width < 3
+
+
+def test_stretches_are_where_the_groups_differ():
+    rng = np.random.default_rng(0)
+    t = np.linspace(0, 10, 51)
+    gap = np.exp(-2 * (t - 3) ** 2) - np.exp(-2 * (t - 7) ** 2)
+    y = np.vstack([gap + levels(30, 0.2, 1, 51), levels(30, 0.2, 2, 51)])
+    order = rng.permutation(60)
+    contrast = bm.fit(y[order], t=t, group=np.repeat(["a", "b"], 30)[order]).contrast("a", "b")
+    found = contrast.stretches()
+    assert found["sign"].tolist() == [1, -1]
+    assert_allclose(found[["start", "end"]], [[2.1, 3.9], [6.1, 7.9]], atol=0.3)
+    assert contrast.p_value() < 1e-6
+
+
+def test_covariates_are_in_their_own_units():
+    rng = np.random.default_rng(0)
+    data = bm.simulate(80, 6, noise=0.01, seed=0)
+    data = data.assign(dose=rng.normal(500, 40, 480), age=rng.uniform(20, 80, 480))
+    data["site"] = pd.Categorical(rng.choice(["x", "y"], 480))
+    data["y"] = data.t + 0.02 * data.dose + 0.1 * data.t * data.age + 2 * (data.site == "y")
+    data["y"] += rng.normal(0, 0.01, 480)
+    fit = bm.fit(data, **COLUMNS, covariates=["dose", "site", bm.smooth("age")])
+    assert_allclose(fit.coefficients()["estimate"], [0.02, 2], rtol=0.005)
+    assert_allclose(fit.coefficient("age").mean([0.2, 0.8]), [0.02, 0.08], atol=1e-3)
+    assert fit.at(dose=100, age=50, site="y").mean(0.5) == pytest.approx(7, abs=0.03)
+    average = 0.5 + 0.02 * data.dose.mean() + 0.05 * data.age.mean() + 2 * (data.site == "y").mean()
+    assert fit.mean(0.5) == pytest.approx(average, abs=0.01)
