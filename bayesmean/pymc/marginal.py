@@ -158,5 +158,5 @@ class _Given:
         inputs = {value: u[k] * units[k] for k, value in enumerate(model.value_vars)}
         values, log_prior = graph_replace(stacked, inputs)
         terms = [values, pt.grad(values.sum(), u), log_prior, pt.grad(log_prior.sum(), u)]
-        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion")
+        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "BlasOpt")
         self.terms = pm.compile([u], terms, mode=mode)

@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.printing import str_for_dist
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor import TensorVariable
 
 from bayesmean._types import Bools, Floats
@@ -64,7 +65,7 @@ class Prior:
         if self.fixed:
             return f"fixed at {self.given:.4g}"
         if self.given is not None:
-            return str(str_for_dist(self.given))
+            return str(str_for_dist(rewrite_graph(self.given, clone=True)))
         arguments = ", ".join(f"{name}={value:.3g}" for name, value in self._arguments.items())
         return f"{self.family}({arguments})"
 
