@@ -10,11 +10,11 @@ from bayesmean.fitting import fit
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
-from bayesmean.results.averaged import TwoStage
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fit import Fit
 from bayesmean.results.plotting import plot_band
 from bayesmean.results.posterior import band
+from bayesmean.results.two_stage import TwoStage
 from bayesmean.staging import two_stage
 from bayesmean.study.rates import minimax_rate, phase_boundary
 from bayesmean.study.simulation import simulate, true_mean

@@ -103,7 +103,7 @@ def fit(
 def _fit_on_dask(
     data: Any, arguments: dict[str, Any], order: int, lam: Lam, effect: CurveEffect | str | None
 ) -> Fit:
-    from bayesmean.data.spread import read_spread
+    from bayesmean.data.dask.spread import read_spread
 
     with task("Fitting"):
         excerpt, spread = read_spread(data, arguments)

@@ -3,7 +3,7 @@
 import os
 
 from bayesmean.results.fit import Fit
-from bayesmean.results.saving import saved_parts
+from bayesmean.results.storage.saving import saved_parts
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

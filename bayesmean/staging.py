@@ -8,8 +8,8 @@ from bayesmean.data import REQUIRED, Sample, on_dask, refuse_dask
 from bayesmean.data.column import listing
 from bayesmean.fitting import fit
 from bayesmean.inference.estimation import Lam
-from bayesmean.results.averaged import TwoStage
-from bayesmean.study.averaging import Average
+from bayesmean.results.two_stage import TwoStage
+from bayesmean.study.two_stage import Average
 
 _NOT_TAKEN = {
     "curve_effect": "each curve is smoothed by itself, with no model of how curves vary",

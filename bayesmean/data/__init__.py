@@ -5,9 +5,9 @@ from bayesmean.data.coding import Coding, Smooth, smooth
 from bayesmean.data.curves import Curves, Design, Panel, Part
 from bayesmean.data.excerpt import Excerpt, refuse_dask, whole
 from bayesmean.data.labels import index_from_json, index_to_json
-from bayesmean.data.reading import on_dask, read
+from bayesmean.data.lookup import REQUIRED, Required
+from bayesmean.data.readers.reading import on_dask, read
 from bayesmean.data.sample import Sample, Schema
-from bayesmean.data.source import REQUIRED, Required
 
 __all__ = [
     "REQUIRED",

@@ -17,7 +17,7 @@ from bayesmean.data.coding import Coding
 from bayesmean.data.column import Factor, listing
 from bayesmean.data.curves import Curves, Design, Part
 from bayesmean.data.labels import index_from_json, index_to_json
-from bayesmean.data.source import Source, same_length
+from bayesmean.data.lookup import Lookup, same_length
 from bayesmean.data.table import Conditions, Table, by_curve_and_time
 
 MAX_LEVELS = 50
@@ -73,15 +73,15 @@ class Schema:
         column each reading has the average weight. Times may lie outside the domain. A subject
         with no usable reading is kept: see ``Sample.unread``.
         """
-        source = Source(table)
-        t = [source.get(axis.name, "t") for axis in self.axes]
-        y = source.get(self.y_name, "y")
+        lookup = Lookup(table)
+        t = [lookup.get(axis.name, "t") for axis in self.axes]
+        y = lookup.get(self.y_name, "y")
         curve, weights = (
-            source.get(name, argument) if name is not None and source.has(name) else None
+            lookup.get(name, argument) if name is not None and lookup.has(name) else None
             for name, argument in [(self.curve_name, "curve"), (self.weight_name, "weights")]
         )
-        group = None if self.group_name is None else source.get(self.group_name, "group")
-        covariates = [source.get(term.name, "covariates") for term in self.coding.terms]
+        group = None if self.group_name is None else lookup.get(self.group_name, "group")
+        covariates = [lookup.get(term.name, "covariates") for term in self.coding.terms]
         same_length([*t, curve, weights, group, *covariates], len(y), "readings")
         conditions = Conditions(
             len(y),

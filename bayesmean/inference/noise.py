@@ -23,7 +23,7 @@ from bayesmean.data.sample import Sample
 from bayesmean.inference.estimation import estimate
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.problem import Problem
-from bayesmean.inference.residuals import Residuals, residuals
+from bayesmean.inference.singles.residuals import Residuals, residuals
 from bayesmean.inference.solution import Solution
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean, Query

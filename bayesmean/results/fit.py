@@ -5,10 +5,10 @@ from bayesmean.inference.estimation import Lam
 from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
 from bayesmean.results.planning import Planning
-from bayesmean.results.predicting import Predicting
 from bayesmean.results.sampling import Sampling
-from bayesmean.results.saving import Saving
 from bayesmean.results.showing import Showing
+from bayesmean.results.singles.predicting import Predicting
+from bayesmean.results.storage.saving import Saving
 
 
 class Fit(Showing, Predicting, Sampling, Planning, Saving):

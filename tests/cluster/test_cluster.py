@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import bayesmean as bm
-from bayesmean.data import cluster
+from bayesmean.data.dask import cluster
 
 OPTIONS = {"t": "when", "y": "y", "curve": "id", "group": "arm", "covariates": ["age"]}
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}

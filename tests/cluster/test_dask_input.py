@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import bayesmean as bm
-from bayesmean.data import cluster, spread
+from bayesmean.data.dask import cluster, spread
 
 LONG = {"t": "t", "y": "y", "curve": "id"}
 

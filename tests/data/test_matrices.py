@@ -7,7 +7,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bayesmean.data import Curves, Panel, matrix, read
+from bayesmean.data import Curves, Panel, read
+from bayesmean.data.readers import matrix
 
 nan = np.nan
 GRID = [4, 0, 9, 2]

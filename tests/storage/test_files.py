@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import bayesmean as bm
-from bayesmean.results import storage
+from bayesmean.results.storage import netcdf
 
 HERE = Path(__file__).parent
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
@@ -57,11 +57,11 @@ def test_other_files_are_refused(path):
 
 def test_newer_files_are_refused(fit, path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(storage, "FORMAT_VERSION", 2)
+        later.setattr(netcdf, "FORMAT_VERSION", 2)
         fit.save(path)
     with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
         bm.load(path)
-    storage.write(path, {"solution": {"kind": "wavelets"}}, {})
+    netcdf.write(path, {"solution": {"kind": "wavelets"}}, {})
     with pytest.raises(ValueError, match=r"'wavelets'.*Upgrade"):
         bm.load(path)
 

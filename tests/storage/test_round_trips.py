@@ -118,7 +118,7 @@ def test_later_edits_to_arrays_change_nothing():
 
 
 def test_edits_to_a_matrix_too_large_to_copy_are_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr("bayesmean.data.matrix.COPY_BYTES", 100)
+    monkeypatch.setattr("bayesmean.data.readers.matrix.COPY_BYTES", 100)
     values = MATRIX.copy()
     fit = bm.fit(values, t=GRID)
     fit.save(tmp_path / "fit.nc")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayesmean._types import Floats
 from bayesmean.data.column import Column, column, listing, not_among
-from bayesmean.data.source import Source, is_frame, is_name, is_names
+from bayesmean.data.lookup import Lookup, is_frame, is_name, is_names
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def from_array(data: Any, t: Any, weights: Any) -> Wide:
     matrix = _real_matrix(data)
     if t is None:
         raise ValueError(f"`t` is missing. Give the time of each of the {matrix.shape[1]} columns.")
-    return Wide(matrix, Source(None).axes(t), "y", column(range(len(matrix)), "curve"), weights)
+    return Wide(matrix, Lookup(None).axes(t), "y", column(range(len(matrix)), "curve"), weights)
 
 
 def from_frame(frame: Any, t: Any, weights: Any, taken: set[str]) -> Wide:
@@ -68,7 +68,7 @@ def from_frame(frame: Any, t: Any, weights: Any, taken: set[str]) -> Wide:
     else:
         values, t_name, curve = frame.select(names), None, column(range(len(frame)), "curve")
     if t is not None:
-        return Wide(_real_matrix(values), Source(None).axes(t), "y", curve, weights)
+        return Wide(_real_matrix(values), Lookup(None).axes(t), "y", curve, weights)
     header = column(values.columns, str(t_name or "t"), "The list of column labels")
     try:
         header.times()
@@ -135,7 +135,7 @@ def _real_matrix(data: Any) -> NDArray[Any]:
     if is_frame(data):
         if all(_is_plain(dtype) for dtype in set(data.dtypes)):
             return np.asarray(data.to_numpy())
-        columns = [Source(data).get(str(name), "data") for name in data.columns]
+        columns = [Lookup(data).get(str(name), "data") for name in data.columns]
     else:
         if isinstance(data, list | tuple) and len({np.shape(row) for row in data}) > 1:
             raise ValueError(

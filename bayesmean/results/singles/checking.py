@@ -9,7 +9,7 @@ import xarray as xr
 from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Curves
-from bayesmean.inference.residuals import Residuals, residuals, tail
+from bayesmean.inference.singles.residuals import Residuals, residuals, tail
 from bayesmean.results.fitted import Fitted
 
 if TYPE_CHECKING:

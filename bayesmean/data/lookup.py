@@ -28,7 +28,7 @@ REQUIRED: Final = Required.REQUIRED
 
 
 @dataclass(frozen=True)
-class Source:
+class Lookup:
     """Named columns: a pandas or polars table, a mapping of arrays, or None for no table."""
 
     table: Any
@@ -76,7 +76,7 @@ class Source:
         if isinstance(t, list | tuple) and len(t) and np.ndim(t[0]) == 1:
             t = np.asarray(t)
         if is_frame(t):
-            columns = [Source(t).get(str(name), "t") for name in t.columns]
+            columns = [Lookup(t).get(str(name), "t") for name in t.columns]
         elif getattr(t, "ndim", 1) == 2:
             d = t.shape[1]
             names = ["t"] if d == 1 else [f"t{k + 1}" for k in range(min(d, MAX_AXES + 1))]

@@ -8,9 +8,9 @@ from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.estimation import Lam, densely
 from bayesmean.inference.noise import NoiseShape
 from bayesmean.inference.solution import Solution
-from bayesmean.results import storage
 from bayesmean.results.fitted import Fitted
-from bayesmean.results.records import Packer, Unpacker
+from bayesmean.results.storage import netcdf
+from bayesmean.results.storage.records import Packer, Unpacker
 from bayesmean.solvers.dense import DensePosterior
 
 
@@ -40,14 +40,14 @@ class Saving(Fitted):
             "noise": self._noise,
         }
         contents = {name: packer.pack(part, f"/{name}") for name, part in parts.items()}
-        storage.write(path, contents, packer.arrays)
+        netcdf.write(path, contents, packer.arrays)
 
 
 def saved_parts(
     path: str | os.PathLike[str],
 ) -> tuple[Sample | Excerpt, Solution, Lam, NoiseShape | None]:
     """The readings, the solution, the choice of lam and the noise in a file from `Saving.save`."""
-    contents, arrays = storage.read(path)
+    contents, arrays = netcdf.read(path)
     unpacker = Unpacker(arrays)
     try:
         parts = {name: unpacker.unpack(part, f"/{name}") for name, part in contents.items()}

@@ -11,12 +11,12 @@ import xarray as xr
 from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.data import Sample
-from bayesmean.inference import components
-from bayesmean.inference.singles import State
-from bayesmean.inference.trajectories import Pointwise, Trajectories, conditions
-from bayesmean.results.checking import Checking
+from bayesmean.inference.singles import principal
+from bayesmean.inference.singles.state import State
+from bayesmean.inference.singles.trajectories import Pointwise, Trajectories, conditions
 from bayesmean.results.grid import Grid, check_prob
-from bayesmean.results.subjects import chosen, newcomers
+from bayesmean.results.singles.checking import Checking
+from bayesmean.results.singles.subjects import chosen, newcomers
 from bayesmean.results.target import MOST_JOINT
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Predicting(Checking):
                 "Pass fewer."
             )
         with task("Computing the covariance"):
-            matrix = components.covariance(self._states(), grid.t) * self._scale**2
+            matrix = principal.covariance(self._states(), grid.t) * self._scale**2
         first = grid.label({"covariance": matrix.diagonal()}, {})["covariance"]
         other = first.rename({name: f"{name}_other" for name in {*first.dims, *first.coords}})
         dims, coords = first.dims + other.dims, {**first.coords, **other.coords}
@@ -217,9 +217,9 @@ class Predicting(Checking):
         """The components, their (q, d) grid, and the (q, k) weights that give scores from it."""
         self._need_effect("components")
         grid = Grid.of(self._target.schema.axes, None)
-        weights = components.averaging_weights(list(grid.sizes.values()))
-        matrix = components.covariance(self._states(), grid.t) * self._scale**2
-        variances, functions = components.principal(matrix, weights)
+        weights = principal.averaging_weights(list(grid.sizes.values()))
+        matrix = principal.covariance(self._states(), grid.t) * self._scale**2
+        variances, functions = principal.components(matrix, weights)
         shares = variances / variances.sum()
         if k is None:
             k = int(np.searchsorted(np.cumsum(shares), 0.95)) + 1

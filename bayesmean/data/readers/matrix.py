@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.column import Column, listing
 from bayesmean.data.curves import Curves, Design, Panel, Part
-from bayesmean.data.request import Request
+from bayesmean.data.lookup import same_length
+from bayesmean.data.readers.request import Request
 from bayesmean.data.sample import Sample, Schema, checksum
-from bayesmean.data.source import same_length
 from bayesmean.data.table import Conditions, checked_weights, curve_ids
 
 COPY_BYTES = 200_000_000

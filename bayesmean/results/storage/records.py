@@ -29,7 +29,7 @@ from bayesmean.model.effects import Matern, Polynomial, Spline, Sum
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Model
-from bayesmean.results.storage import Arrays
+from bayesmean.results.storage.netcdf import Arrays
 from bayesmean.solvers.basis import ThinPlateBasis
 from bayesmean.solvers.bsplines import SplineBasis
 from bayesmean.solvers.bundles import Standard

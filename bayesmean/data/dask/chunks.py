@@ -11,11 +11,11 @@ from dask.delayed import delayed
 from bayesmean.data.coding import Smooth
 from bayesmean.data.column import column
 from bayesmean.data.curves import offsets
-from bayesmean.data.matrix import distinct_labels
-from bayesmean.data.reading import find
-from bayesmean.data.request import Request
-from bayesmean.data.source import REQUIRED, is_name, is_names
-from bayesmean.data.wide import curve_dimension
+from bayesmean.data.lookup import REQUIRED, is_name, is_names
+from bayesmean.data.readers.matrix import distinct_labels
+from bayesmean.data.readers.reading import find
+from bayesmean.data.readers.request import Request
+from bayesmean.data.readers.wide import curve_dimension
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import xarray as xr
 from bayesmean._types import Ints
 from bayesmean.data.column import Column, column, is_polars
 from bayesmean.data.excerpt import refuse_dask
-from bayesmean.data.matrix import Matrix
-from bayesmean.data.request import Request
+from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, same_length
+from bayesmean.data.readers.matrix import Matrix
+from bayesmean.data.readers.request import Request
+from bayesmean.data.readers.wide import from_array, from_data_array, from_frame
 from bayesmean.data.sample import Sample, Schema
-from bayesmean.data.source import REQUIRED, Source, is_frame, is_name, same_length
 from bayesmean.data.table import Table
-from bayesmean.data.wide import from_array, from_data_array, from_frame
 
 
 def read(
@@ -79,9 +79,9 @@ def find(
         raise TypeError("The data is a LazyFrame. Call .collect() on it first.")
     long = y is not None or data is None or isinstance(data, Mapping)
     if isinstance(data, xr.DataArray) and not long:
-        source = Source({name: data[name] for name in data.coords})
+        lookup = Lookup({name: data[name] for name in data.coords})
     else:
-        source = Source(data if long or is_frame(data) else None)
+        lookup = Lookup(data if long or is_frame(data) else None)
     if long and (t is None or y is None):
         raise TypeError(
             f"`{'t' if t is None else 'y'}` is missing. Long data needs `t`, `y` and `curve`."
@@ -95,13 +95,13 @@ def find(
         raise ValueError(
             "curve=None is for long data, with `y`. In a matrix each row is a curve: leave it out."
         )
-    ids = None if curve is None or curve is REQUIRED else source.get(curve, "curve")
-    groups = None if group is None else source.get(group, "group")
-    terms = source.covariates(covariates)
+    ids = None if curve is None or curve is REQUIRED else lookup.get(curve, "curve")
+    groups = None if group is None else lookup.get(group, "group")
+    terms = lookup.covariates(covariates)
     if long:
-        values = source.get(y, "y")
-        precisions = None if weights is None else source.get(weights, "weights")
-        axes = source.axes(t)
+        values = lookup.get(y, "y")
+        precisions = None if weights is None else lookup.get(weights, "weights")
+        axes = lookup.axes(t)
         request = Request(axes, values.name, ids, groups, terms, precisions, domain, period)
         rows = y if data is None else data
         labelled = isinstance(rows, pd.DataFrame | pd.Series)
@@ -111,14 +111,14 @@ def find(
         wide = from_data_array(data, t, weights)
     elif is_frame(data):
         taken = {str(name) for name in (curve, group, weights) if is_name(name)}
-        wide = from_frame(data, t, source.aligned(weights), taken | {x.name for x, _ in terms})
+        wide = from_frame(data, t, lookup.aligned(weights), taken | {x.name for x, _ in terms})
     else:
         wide = from_array(data, t, weights)
     cell_weights = wide.cell_weights()
     if cell_weights is not None:
         precisions = column([], "weights")
     else:
-        precisions = None if weights is None else source.get(wide.weights, "weights")
+        precisions = None if weights is None else lookup.get(wide.weights, "weights")
     ids = wide.curve if ids is None else ids
     request = Request(wide.t, wide.y_name, ids, groups, terms, precisions, domain, period)
     return Matrix(wide.matrix, request, cell_weights)

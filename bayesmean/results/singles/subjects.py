@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmean.data import Sample, Schema
-from bayesmean.data.source import Source
+from bayesmean.data.lookup import Lookup
 from bayesmean.solvers.dense import MOST_READINGS
 
 
@@ -35,11 +35,11 @@ def newcomers(schema: Schema, new: Any) -> Sample:
     if isinstance(new, Mapping):
         scalars = all(np.ndim(value) == 0 for value in new.values())
         new = pd.DataFrame(dict(new), index=[0] if scalars else None)
-    source = Source(new)
+    lookup = Lookup(new)
     if not len(new):
         raise ValueError("new has no rows. For a subject without readings, pass new={}.")
-    if not any(source.has(name) for name in (schema.y_name, *(a.name for a in schema.axes))):
-        return _without_readings(schema, source)
+    if not any(lookup.has(name) for name in (schema.y_name, *(a.name for a in schema.axes))):
+        return _without_readings(schema, lookup)
     sample = schema.encode(new)
     if (longest := sample.sizes.max()) > MOST_READINGS:
         raise ValueError(
@@ -49,17 +49,17 @@ def newcomers(schema: Schema, new: Any) -> Sample:
     return sample
 
 
-def _without_readings(schema: Schema, source: Source) -> Sample:
+def _without_readings(schema: Schema, lookup: Lookup) -> Sample:
     """A subject for each row, or for each group if there is one row and it names none."""
     covariates = [term.name for term in schema.coding.terms]
     known = [name for name in (schema.curve_name, schema.group_name, *covariates) if name]
     read = [axis.name for axis in schema.axes] + [schema.y_name]
-    if unknown := [name for name in source.names if str(name) not in known]:
+    if unknown := [name for name in lookup.names if str(name) not in known]:
         raise ValueError(
             f"new has the column {unknown[0]!r} but no readings. Readings need the columns {read}; "
             f"a subject without any is described by {known} alone."
         )
-    columns = {str(name): source.get(name, "new").values for name in source.names}
+    columns = {str(name): lookup.get(name, "new").values for name in lookup.names}
     table = pd.DataFrame(columns, index=None if columns else [0])
     labels: pd.Index = pd.RangeIndex(len(table))
     if schema.levels is not None and schema.group_name not in table and len(table) == 1:

@@ -13,14 +13,14 @@ import pandas as pd
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch, find_panels, taken_apart, work
-from bayesmean.data.chunks import Chunks, chunks_of
-from bayesmean.data.cluster import OnDask
 from bayesmean.data.curves import Curves, Panel, Part
+from bayesmean.data.dask.chunks import Chunks, chunks_of
+from bayesmean.data.dask.cluster import OnDask
+from bayesmean.data.dask.outline import Frequencies, Outline
 from bayesmean.data.excerpt import Excerpt
-from bayesmean.data.matrix import Matrix
-from bayesmean.data.outline import Frequencies, Outline
 from bayesmean.data.partitions import Partitions
-from bayesmean.data.reading import Long, find
+from bayesmean.data.readers.matrix import Matrix
+from bayesmean.data.readers.reading import Long, find
 from bayesmean.data.sample import Sample, Schema
 
 _WORK = 3_000_000  # in one task: enough to outweigh scheduling it, and little memory

@@ -14,7 +14,7 @@ from bayesmean._types import Floats
 from bayesmean.data.curves import Curves, Design, Part, offsets, ranges
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
-from bayesmean.inference.singles import State, pieces, stacks_of
+from bayesmean.inference.singles.state import State, pieces, stacks_of
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.solvers.blocks import Factored

@@ -6,7 +6,7 @@ from typing import Any
 from bayesmean.data import Sample
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fitted import Fitted
-from bayesmean.study.averaging import Average
+from bayesmean.study.two_stage import Average
 
 
 @dataclass(frozen=True, eq=False, repr=False)

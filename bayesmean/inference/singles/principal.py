@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.inference.singles import State
+from bayesmean.inference.singles.state import State
 
 
 def covariance(states: Sequence[State], t: Floats) -> Floats:
@@ -20,7 +20,7 @@ def averaging_weights(counts: Sequence[int]) -> Floats:
     return np.ravel(reduce(np.outer, axes))
 
 
-def principal(matrix: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def components(matrix: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The (k,) variances that are not just rounding, largest first, and their (q, k) functions.
 
     Each function has a mean square of one, and is positive where it is largest.

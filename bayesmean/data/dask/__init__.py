@@ -1,0 +1,1 @@
+"""Reading data that Dask holds, where it lies. Loaded on first use."""

@@ -1,0 +1,1 @@
+"""Reading each form of data in memory: long tables, matrices, wide frames and DataArrays."""

@@ -1,0 +1,1 @@
+"""Single curves: their trajectories, their residuals and how they vary."""

@@ -1,0 +1,1 @@
+"""Saved fits: what is stored, and the file that holds it."""
