@@ -6,7 +6,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +21,6 @@ def test_examples_run_without_a_warning_from_us(page, tmp_path, monkeypatch):
     code = compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), page.name, "exec")
     with warnings.catch_warnings(record=True) as caught:
         exec(code, {"__name__": "manual"})
-    plt.close("all")
     ours = [
         w for w in caught if w.filename == page.name or "bayesmean" in Path(w.filename).parts[-3:]
     ]

@@ -30,7 +30,7 @@ def placed(t, **arguments):
         (PARIS, PARIS),
         (PARIS.as_unit("ns"), PARIS),
         (PARIS.astype(str), PARIS.tz_convert("+01:00")),
-        (pl.Series(PARIS.to_pydatetime().tolist()), PARIS),
+        (pl.Series(PARIS.tz_convert(None).to_numpy()).dt.convert_time_zone("Europe/Paris"), PARIS),
         (DAYS - DAYS[0], DAYS - DAYS[0]),
         ((DAYS - DAYS[0]).astype(str), DAYS - DAYS[0]),
     ],

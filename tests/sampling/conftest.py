@@ -7,13 +7,6 @@ import pytest
 import bayesmean as bm
 
 
-@pytest.fixture(scope="module", autouse=True)
-def quiet():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bayesmean._runtime._Task.shown", False)
-        yield
-
-
 @pytest.fixture(scope="session")
 def table():
     """Ten curves in two groups, four of them on one design, with a covariate and weights."""

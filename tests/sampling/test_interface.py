@@ -33,13 +33,11 @@ def test_the_result_has_named_variables_and_arviz_reads_it(idata):
         "polynomial_corr": ("pair",),
     }
     assert az.summary(idata, var_names="coefficient")["mean"].item() == pytest.approx(2, abs=1)
-    plt.switch_backend("agg")
     az.plot_trace(idata, var_names=["sigma"])
     az.plot_energy(idata)
     plot = az.plot_ppc if hasattr(az, "plot_ppc") else az.plot_ppc_dist
     plot(idata.isel(draw=slice(25)))
     assert len(plt.get_fignums()) == 3
-    plt.close("all")
 
 
 @pytest.mark.parametrize("simultaneous", [False, True])

@@ -1,0 +1,20 @@
+import matplotlib.pyplot as plt
+import pytest
+from threadpoolctl import threadpool_limits
+
+import bayesmean as bm
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quiet_and_on_one_thread():
+    """Threaded BLAS stalls when several test processes share the cores."""
+    plt.switch_backend("agg")
+    bm.show_progress(False)
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
