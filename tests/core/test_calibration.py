@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.optimize import minimize_scalar
 
 import bayesmean as bm
 from bayesmean.effects import Polynomial
@@ -38,6 +39,34 @@ def test_contrast_of_constants_is_welchs_test():
     assert fit.contrast("a", "b").p_value() == pytest.approx(welch.pvalue, abs=0.015)
 
 
+def test_a_covariate_costs_a_degree_of_freedom():
+    y, x = levels(6, 1, 0), np.random.default_rng(1).normal(size=6)
+    curve, t = np.indices(y.shape).reshape(2, -1)
+    data = pd.DataFrame({"curve": curve, "t": t, "y": y.ravel(), "x": x[curve]})
+    fit = bm.fit(data, **COLUMNS, covariates=["x"], curve_effect=Polynomial(0), **FLAT)
+    line, found = stats.linregress(x, y.mean(axis=1)), fit.coefficients()
+    assert_allclose(found["estimate"], line.slope, rtol=1e-6)
+    assert_allclose((found["upper"] - found["estimate"]) / found["sd"], stats.t.ppf(0.975, 6 - 2))
+
+
+def test_a_group_of_two_curves_borrows_the_pooled_spread():
+    a, b = levels(2, 1, 0), levels(20, 1, 1)
+    group = ["a"] * 2 + ["b"] * 20
+    fit = bm.fit(np.vstack([a, b]), t=np.arange(6), group=group, curve_effect=Polynomial(0), **FLAT)
+    pooled = stats.ttest_ind(a.mean(axis=1), b.mean(axis=1)).confidence_interval()
+    band = fit.contrast("a", "b").band(3)
+    assert_allclose([band["lower"], band["upper"]], pooled, atol=0.03 * np.ptp(pooled))
+
+
+def test_p_value_is_the_level_at_which_the_simultaneous_band_touches_zero():
+    data = bm.simulate(40, 6, seed=0).assign(arm=lambda d: d.curve % 2)
+    contrast, t = bm.fit(data, **COLUMNS, group="arm").contrast(0, 1), np.linspace(0, 1, 30)
+    band = contrast.band(t, prob=1 - contrast.p_value(t), simultaneous=True)
+    assert abs(band["estimate"] / (band["upper"] - band["estimate"])).max() == pytest.approx(
+        1, 0.01
+    )
+
+
 def test_band_of_a_line_blends_the_model_with_the_cr2_sandwich():
     rng = np.random.default_rng(0)
     curve, t = np.repeat(np.arange(9), 4), rng.random(36)
@@ -65,10 +94,30 @@ def test_one_decomposition_gives_the_posterior_at_every_lam():
     others = [likelihood.at(solution.theta + s * np.eye(len(solution.theta))[0]) for s in shifts]
     assert_allclose(here.deviance + spectrum.deviances(shifts, False), [o.deviance for o in others])
     assert_allclose(here.edf + spectrum.edf_change(shifts), [o.edf for o in others])
+    assert_allclose(spectrum.roughness(shifts), [o.roughness for o in others])
     weights = np.array([0.2, 0.5, 0.3])
     moments = [o.covariance + np.outer(o.beta - here.beta, o.beta - here.beta) for o in others]
     averaged = here.covariance + spectrum.scatter(shifts, weights)
     assert_allclose(averaged, np.tensordot(weights, moments, 1), atol=1e-10)
+
+
+def test_the_rescaled_deviance_is_the_least_over_sigma():
+    fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
+    theta = fit._solution.theta
+    likelihood = fit._problem().likelihood(fit._solution.model, fit._solution.basis)
+    here = likelihood.at(theta)
+    least = minimize_scalar(lambda x: likelihood.at(theta + np.array([4, x])).deviance, (0, 0.1))
+    found = Spectrum.of(here, here.penalty > 0).deviances(np.array([4.0]), rescale=True)
+    assert_allclose(here.deviance + found, least.fun)
+
+
+def test_between_few_times_the_band_is_a_brownian_bridge_at_the_median_tau():
+    """Under a flat prior on tau, the six squared steps over their variance are chi-squared(5)."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=7) + rng.normal(0, 0.01, (20, 7))
+    band = bm.fit(y, t=np.arange(7), order=1, curve_effect=None).band(2.5)
+    of_step = (np.diff(y.mean(axis=0)) ** 2).sum() / stats.chi2.median(5)
+    assert_allclose(band["sd"] ** 2, of_step / 4, rtol=0.02)
 
 
 def test_lam_is_averaged_under_a_flat_prior_on_tau():

@@ -161,6 +161,24 @@ def test_sensitivity_is_the_derivative_of_beta():
     assert_allclose(found.T, differences, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [{}, {"n": 4, "fewest": 200, "most": 260}], ids=["short", "long"])
+def test_information_is_the_curvature_of_the_quadratic_form(shape):
+    """In log sds, the Hessian of y' Pi y is twice the sum of the information and its gradient."""
+    fit = bm.fit(study(4, times=10, **shape), **COLUMNS, curve_effect=Spline(1))
+    theta = fit._solution.theta
+    likelihood = fit._problem().likelihood(fit._solution.model, fit._solution.basis)
+    steps = 1e-3 * np.array([[-2, 0, 0], [2, 1, 0], [0, 0, 1]])  # in log tau, sigma and the sd
+
+    def rise(x):
+        return np.array(
+            [likelihood.at(x + s).quadratic - likelihood.at(x - s).quadratic for s in steps]
+        )
+
+    hessian = np.array([rise(theta + s) - rise(theta - s) for s in steps]) / 4e-6
+    found = steps @ likelihood.at(theta).derivatives(curvature=True).information @ steps.T / 1e-6
+    assert_allclose(found, hessian / 2 - np.diag(rise(theta)) / 2e-3, rtol=1e-4, atol=1e-4)
+
+
 def test_a_near_tie_at_the_edge_leaves_the_continuation_exact():
     data = study(6, times=10)
     first = data.index[data.t == data.t.min()]
