@@ -214,7 +214,7 @@ class Column:
             self.refuse(np.append(parsed.isna(), False)[codes], remedy)
         if parsed.dtype.kind == "i":
             parsed = parsed.astype("Int64")
-        return pd.Index(pd.api.extensions.take(parsed.array, codes, allow_fill=True))
+        return pd.Index(parsed.array.take(codes, allow_fill=True))
 
     def _dates(self, codes: Ints, text: pd.Index, cyclic: bool) -> pd.Index:
         text = text.where(text.str.match(_ISO_DATE.pattern), "?")
