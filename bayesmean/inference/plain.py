@@ -79,7 +79,8 @@ class PlainLikelihood:
 
     def _climb(self, start: Point[Smoothed], tolerance: float) -> Point[Smoothed]:
         # The expected curvature of a spline's deviance in log lam is about edf / 2r.
-        curvature = max(start.result.edf - self.order, 1e-3) / (2 * self.order)
+        edf = start.result.edf  # near the interpolant, as near the polynomial, it flattens out
+        curvature = max(min(edf - self.order, len(self.series.t) - edf), 1e-3) / (2 * self.order)
         limits = np.array([LOG_LAM_BOUNDS[:1], self._grid[0]])
         return minimise(partial(self.at, curvature=curvature), start.x, limits, tolerance)
 
