@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -45,6 +46,9 @@ def task(label: str) -> Iterator[None]:
         return
     running = _Task(label, time.monotonic())
     token = _current.set(running)
+    # Once glibc has freed one block this large, it keeps smaller ones for reuse. Otherwise every
+    # pass pays again for the pages of its temporary arrays. The block itself is never touched.
+    np.empty(30_000_000, dtype=np.uint8)
     try:
         with _controller().limit(limits=1, user_api="blas"):
             yield

@@ -20,7 +20,7 @@ from bayesmean.inference.spectrum import SHIFTS, Spectrum
 from bayesmean.model.mean import Mean, Query
 from bayesmean.solvers.basis import Basis
 from bayesmean.solvers.blocks import Factored
-from bayesmean.solvers.knot_space import Conditional, over_curves, quadratic_form
+from bayesmean.solvers.knot_space import Conditional, between_knots, over_curves, quadratic_form
 
 _FEWEST_CURVES = 3  # in a group, for its residuals to say anything of its spread
 _MOST_TERMS = 30  # of the series for (I - H)^(-1/2), which also caps it at a leverage of one
@@ -63,9 +63,7 @@ class Calibration:
         change += quadratic_form(rows * of_model, self.modelled, joint)
         change += quadratic_form(rows * of_data, self.observed, joint)
         if self.added_tau2.any():
-            scale = self.mean.prior_scale(query.loadings, query.loadings, self.added_tau2)
-            remainder = self.basis.remainder(query.t, query.deriv, values, joint)
-            change += np.kron(scale if joint else scale.diagonal(), remainder)
+            change += between_knots(self.mean, self.basis, self.added_tau2, query, values, joint)
         return change, self._freedom(query.loadings, observed.diagonal(), trusted)
 
     def _averages(self, deriv: int) -> tuple[Floats, Floats]:

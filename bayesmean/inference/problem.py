@@ -14,7 +14,7 @@ from bayesmean.solvers.bundles import Bundle, Standard, bundle
 from bayesmean.solvers.knot_space import Likelihood
 from bayesmean.solvers.stacks import lay_out
 
-_ALWAYS_SHORT = 64  # readings in a curve
+ALWAYS_SHORT = 64  # readings in a curve
 _CHEAP = 3e7  # the sum of cubed block sizes up to which nothing is compressed
 
 
@@ -44,11 +44,11 @@ class Problem:
 
     @cached_property
     def _cheap(self) -> bool:
-        return self.survey.longest <= _ALWAYS_SHORT or self.bundles.map(_work).total() <= _CHEAP
+        return self.survey.longest <= ALWAYS_SHORT or self.bundles.map(_work).total() <= _CHEAP
 
     def longest(self, basis: Basis) -> int:
         """The most readings that a curve can have without being compressed."""
-        return self.survey.longest if self._cheap else max(_ALWAYS_SHORT, 3 * len(basis) // 2)
+        return self.survey.longest if self._cheap else max(ALWAYS_SHORT, 3 * len(basis) // 2)
 
     def likelihood(self, model: Model, basis: Basis) -> Likelihood:
         """The likelihood of these data on a basis."""

@@ -12,19 +12,26 @@ from bayesmean._types import Floats
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.pilot import pilot
-from bayesmean.inference.problem import Problem
+from bayesmean.inference.problem import ALWAYS_SHORT, Problem
 from bayesmean.inference.search import Optimum, climb, first_guess, maximise, rescan, with_tau
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
 from bayesmean.solvers.blocks import Factored
-from bayesmean.solvers.knot_space import Conditional, KnotPosterior, Likelihood, over_curves
+from bayesmean.solvers.knot_space import (
+    Conditional,
+    KnotPosterior,
+    Likelihood,
+    between_knots,
+    over_curves,
+    quadratic_form,
+)
 from bayesmean.solvers.misfit import Misfit
 from bayesmean.solvers.stacks import Stack
 
 MOST_KNOTS = 2048
 MOST_COEFFICIENTS = 4096
 _MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
-_TOLERANCE = 4e-3  # in deviance; a few hundredths of a standard error in any hyperparameter
+_TOLERANCE = 5e-3  # in deviance; under a tenth of a standard error in any hyperparameter
 
 
 def most_knots(model: Model) -> int:
@@ -41,7 +48,7 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     # Twice the knots cut the error about 2^(2r-1) times, and the aim is a hundredth of an sd.
     # Surfaces converge too slowly for that; what they leave out is carried by the remainder.
     settled = min(0.01 * 2 ** (2 * model.mean.prior.order - 1), 0.07) if line else 0.3
-    count = max(_first_count(candidates, model, most), min(fewest, most))
+    count = max(_first_count(problem, candidates, model, most), min(fewest, most))
     likelihood = problem.likelihood(model, candidates.basis(count))
     spread, log_tau2 = pilot(likelihood)
     model = replace(model, spread=spread)
@@ -51,14 +58,15 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     moved = np.inf
     while not candidates.exhausted(count):
         conditional = optimum.result[0]
+        whole = problem.longest(conditional.likelihood.basis) >= problem.survey.longest
         needed = _knots_needed(conditional, count) if line else 0
-        if moved < settled and not needed:
+        if not needed and (moved < settled or (whole and _ample(conditional, candidates))):
             break
         if count >= most:
             if needed or moved > 0.5:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
             break
-        wanted = max(2 * count, 2 * needed, int(3.5 * conditional.edf / model.mean.splines))
+        wanted = max(2 * count, 2 * needed, int(5 * conditional.edf / model.mean.splines))
         count = candidates.rounded(wanted, most)
         theta, before = optimum.x, conditional.posterior
         del optimum, conditional, likelihood  # free the coarse layout before making the next
@@ -80,10 +88,14 @@ _UNRESOLVED = (
 )
 
 
-def _first_count(candidates: Candidates, model: Model, most: int) -> int:
+def _first_count(problem: Problem, candidates: Candidates, model: Model, most: int) -> int:
     """All the distinct points where that is cheap; otherwise a few."""
     if model.mean.prior.dims == 1:
-        few, affordable = 20, 40 if model.effect else 400 // model.mean.splines
+        # A smooth mean's degrees of freedom grow like the fifth root of its readings.
+        # Long curves are compressed to about as many rows as knots, so they start with few.
+        few = int(np.clip(8 * (model.size / model.mean.groups) ** 0.2, 20, 100))
+        few = 20 if problem.survey.longest > ALWAYS_SHORT else few
+        affordable = max(3 * few // 2, 40 if model.effect else 400 // model.mean.splines)
     else:
         few, affordable = 100, 250 if model.effect else most
     return min(affordable if candidates.exhausted(affordable) else few, most)
@@ -103,6 +115,27 @@ def _start(likelihood: Likelihood, log_tau2: Floats, lam: float | None) -> Float
 
 def _readings(stacks: list[Stack]) -> int:
     return sum(int(stack.source.sizes @ stack.source.counts) for stack in stacks)
+
+
+def _ample(conditional: Conditional, candidates: Candidates) -> bool:
+    """Whether the prior already smooths away all that more knots could add.
+
+    That is so if the data hardly bear on the finest functions, and if the variance which the
+    basis leaves out is a small part of the posterior's wherever there are readings.
+    """
+    posterior, lams = conditional.posterior, conditional.likelihood.lam_of_coefficient
+    mean, basis = posterior.mean, posterior.basis
+    precisions = conditional.penalty * posterior.tau2[lams]
+    finest = precisions >= np.quantile(basis.precision, 0.75)
+    if (1 - conditional.penalty * conditional.covariance.diagonal())[finest].max() > 0.01:
+        return False
+    query = Query(
+        candidates.points[:: 1 + len(candidates.points) // (4 * len(basis))], np.eye(mean.terms)
+    )
+    values = basis.values(query.t)
+    within = quadratic_form(mean.rows(query, values), posterior.covariance, joint=False)
+    between = between_knots(mean, basis, posterior.tau2, query, values, joint=False)
+    return bool((between < 0.01 * within).all())
 
 
 def _movement(coarse: KnotPosterior, fine: KnotPosterior) -> float:

@@ -43,10 +43,18 @@ class KnotPosterior:
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
         values = self.basis.values(query.t, query.deriv)
         rows = self.mean.rows(query, values)
-        scale = self.mean.prior_scale(query.loadings, query.loadings, self.tau2)
-        remainder = self.basis.remainder(query.t, query.deriv, values, joint)
-        between = np.kron(scale if joint else scale.diagonal(), remainder)
-        return rows @ self.beta, quadratic_form(rows, self.covariance, joint) + between
+        within = quadratic_form(rows, self.covariance, joint)
+        between = between_knots(self.mean, self.basis, self.tau2, query, values, joint)
+        return rows @ self.beta, within + between
+
+
+def between_knots(
+    mean: Mean, basis: Basis, tau2: Floats, query: Query, values: Floats, joint: bool
+) -> Floats:
+    """The variance that a basis leaves out, given its values at the query's points."""
+    scale = mean.prior_scale(query.loadings, query.loadings, tau2)
+    remainder = basis.remainder(query.t, query.deriv, values, joint)
+    return np.kron(scale, remainder) if joint else np.outer(scale.diagonal(), remainder).ravel()
 
 
 def quadratic_form(rows: Floats, middle: Floats, joint: bool) -> Floats:
