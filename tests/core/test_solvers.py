@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial, Spline
 from bayesmean.inference.knots import Candidates
+from bayesmean.solvers.rows import MappedRows
 
 COLUMNS = {"t": "t", "y": "y", "curve": "id"}
 EFFECTS = [
@@ -85,6 +86,16 @@ def test_fewer_knots_are_within_a_hundredth_of_an_sd(seed):
     assert gaps(study(seed, n=80), **options)[0] < 0.01
 
 
+def test_coefficients_are_exact_when_the_rows_are_sparse():
+    data, options = study(7, n=60, most=5, times=30), COLUMNS | STRUCTURES["covariates"]
+    fits = [bm.fit(data, **options, solver=solver) for solver in ("auto", "dense")]
+    solution = fits[0]._solution
+    (stacks,) = fits[0]._problem().likelihood(solution.model, solution.basis).stacks.gather()
+    assert isinstance(stacks[0].rows, MappedRows)
+    bands = [fit.at(dose=2, site="b", age=-1).band(calibrate=False).to_dataarray() for fit in fits]
+    assert_allclose(*bands, atol=1e-8)
+
+
 @pytest.mark.parametrize("structure", ["plain", "weights", "periodic", "crossover"])
 def test_compressed_curves_are_exact_on_their_knots(structure):
     data = study(1, n=4, fewest=200, most=260, times=12)
@@ -96,9 +107,9 @@ def test_compressed_curves_are_within_a_hundredth_of_an_sd():
 
 
 @pytest.mark.parametrize("effect", [None, "auto"])
-@pytest.mark.parametrize("n", [6, 40])
-def test_curves_that_share_a_design_are_exact(effect, n):
-    data = bm.simulate(n, 12, "common", seed=n).rename(columns={"curve": "id"})
+@pytest.mark.parametrize(("n", "m"), [(6, 12), (40, 12), (130, 5)])
+def test_curves_that_share_a_design_are_exact(effect, n, m):
+    data = bm.simulate(n, m, "common", seed=n).rename(columns={"curve": "id"})
     assert max(gaps(data.iloc[3:], curve_effect=effect)) < 1e-8
 
 
