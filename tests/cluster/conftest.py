@@ -39,7 +39,8 @@ def assert_same():
         for name in ("n", "size", "dropped", "independent"):
             assert getattr(found._sample, name) == getattr(expected._sample, name)
         ours, theirs = found.band(calibrate=calibrate), expected.band(calibrate=calibrate)
-        assert ours.coords.equals(theirs.coords)
+        for name, index in theirs.indexes.items():  # as lists, since Dask retypes text
+            assert ours.indexes[name].tolist() == index.tolist()
         for name in ("estimate", "lower", "upper"):
             assert (abs(ours[name] - theirs[name]) / theirs.sd).max() < share
         assert abs(objective(found) - objective(expected)) < share
