@@ -106,7 +106,8 @@ def _tally(sample: Sample) -> Tally:
             x, share = part.design.x, np.repeat(1 / part.sizes, part.sizes)
             weight += float(part.design.weight.sum())
             moments += [share @ x, share @ x**2]
-            shares = min(work(part) // _WORK + 1, len(part.sizes))
+            apart = [piece for piece in find_panels(part) if isinstance(piece, Curves)]
+            shares = min(sum(map(work, apart)) // _WORK + 1, len(part.sizes))
     return Tally(sample.n, sample.size, sample.dropped, sample.independent, shares, weight, moments)
 
 
