@@ -80,9 +80,11 @@ def test_gcv_minimises_its_criterion():
     rng = np.random.default_rng(2)
     t = np.linspace(0, 1, 60)
     y = np.sin(7 * t) + rng.normal(0, 0.3, 60)
+    smoother = [make_smoothing_spline(t, unit, lam=1e-4)(t) for unit in np.eye(60)]
+    penalty = (np.linalg.inv(smoother) - np.eye(60)) / 1e-4
 
     def criterion(log_lam):
-        hat = make_smoothing_spline(t, np.eye(60), lam=60 * np.exp(log_lam))(t)
+        hat = np.linalg.inv(np.eye(60) + 60 * np.exp(log_lam) * penalty)
         return ((y - hat @ y) ** 2).sum() / (60 - hat.trace()) ** 2
 
     best = minimize_scalar(criterion, bounds=(-16, -6)).x
