@@ -85,7 +85,9 @@ class Axis:
 
     def index(self, values: Any) -> pd.Index:
         """One time or a sequence of times, exactly, in the axis's own type."""
-        return _query(values, self.name, "t", self.like).rename(self.name)
+        daily = self.periodic and isinstance(self.start, pd.Timestamp) and self.span == _DAY
+        midnight = self.start.normalize() if daily else None
+        return _query(values, self.name, "t", self.like, midnight).rename(self.name)
 
     def scale(self, values: Any) -> Floats:
         """(k,) one time or a sequence of times on the unit scale, not wrapped."""
@@ -175,8 +177,11 @@ def _kind(times: pd.Index) -> str:
     return {"M": "dates", "m": "time spans"}.get(times.dtype.kind, "numbers")
 
 
-def _query(values: Any, name: str, argument: str, like: pd.Index) -> pd.Index:
-    """Times given as an argument, checked and in the type of ``like``."""
+def _query(values: Any, name: str, argument: str, like: pd.Index, day: Any = None) -> pd.Index:
+    """Times given as an argument, checked and in the type of ``like``.
+
+    Given a ``day``, times of day are taken to be on it.
+    """
     if isinstance(values, str) or not hasattr(values, "__len__"):
         values = [values]
     elif getattr(values, "ndim", 1) == 0:
@@ -187,6 +192,8 @@ def _query(values: Any, name: str, argument: str, like: pd.Index) -> pd.Index:
     times = given.times()
     if times.hasnans:
         given.refuse(np.asarray(times.isna()), "Give a time in its place.")
+    if day is not None and times.dtype.kind == "m":
+        times = day + times
     conformed: pd.Index = _conform(times, name, given.title, like)
     return conformed.copy(deep=True)
 

@@ -139,6 +139,8 @@ class Column:
             if _SPAN.match(first):
                 spans = pd.to_timedelta(text.where(text.str.match(_SPAN.pattern)), errors="coerce")
                 return self._spread(codes, spans, "Write every span as in 08:30:00 or 3 days.")
+            if re.fullmatch(r"\d+:\d\d", first):
+                self.refuse(codes == 0, "Write hours, minutes and seconds, as in 08:30:00.")
             if _OTHER_DATE.match(first):
                 self.refuse(
                     codes == 0,

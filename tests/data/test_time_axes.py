@@ -104,6 +104,17 @@ def test_readings_wrap_but_queries_do_not():
         placed(DAYS, period=24)
 
 
+@pytest.mark.parametrize("t", [DAYS, PARIS])
+def test_a_daily_cycle_takes_times_of_day(t):
+    axis = placed(t, period="24h")[0]
+    assert axis.scale(["06:00:00", "18:00:00"]).tolist() == [0.25, 0.75]
+    assert axis.scale(dt.time(12)).tolist() == [0.5]
+    with pytest.raises(ValueError, match="as in 08:30:00"):
+        axis.scale("06:00")
+    with pytest.raises(TypeError, match="Give dates"):
+        placed(t, period="7 days")[0].scale("06:00:00")
+
+
 def test_a_daily_cycle_follows_the_local_clock():
     t = pd.DatetimeIndex(["2024-03-30 06:00", "2024-03-31 06:00"], tz="Europe/Paris")
     axis, u = placed(t, period="24h")
