@@ -19,6 +19,7 @@ Rows: TypeAlias = Iterator[tuple[str, str]]
 
 _WIDTH = 88
 _MOSTLY = 0.75  # the share of a common design's readings from which the rest count as gaps
+_READINGS_SEEN = 100_000  # in looking for dropout
 _CHOICES = {
     "ml": "by marginal likelihood",
     "cv": "by leaving out one curve at a time",
@@ -227,23 +228,38 @@ def _meaning(fit: Fitted) -> Rows:
     else:
         boundary = float(phase_boundary(survey.n, prior.order, prior.dims))
         dense, power = survey.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
-        advice = (
-            "The squared error falls as 1/n: more curves help, more readings of each do little."
-            if dense
-            else "The readings limit the error: more readings of each curve still help."
-        )
+        advice = "only more curves" if dense else "more readings, like more curves,"
         text = (
             f"m = {_number(survey.harmonic_size, 3)} is {'above' if dense else 'below'} the phase "
-            f"boundary n^({power}) = {_number(boundary, 3)}, which holds "
-            f"up to a constant. {advice}"
+            f"boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
+            "rate. That holds up to a constant: plot_plan() shows what each would gain here."
         )
         yield "dense data" if dense else "sparse data", text
+        if fit.curve_effect is not None and _many_drop_out(fit):
+            text = (
+                "Many curves end early. The mean is that of all curves had they gone on, so it "
+                "can lie away from the late readings. It assumes that ending depends only on "
+                "readings that were seen."
+            )
+            yield "dropout", text
     if fit._target.source is not fit._solution:
         text = (
             "Means, bands and covariate effects come from PyMC draws. lam, edf and the variance "
             "components are those of the fit from which sampling started."
         )
         yield "PyMC", text
+
+
+def _many_drop_out(fit: Fitted) -> bool:
+    """Whether far more curves miss the last quarter of the domain than miss the first."""
+    axes, n = fit._sample.schema.axes, fit._sample.n
+    if len(axes) > 1 or axes[0].periodic:
+        return False
+    count = int(np.clip(_READINGS_SEEN // fit._solution.survey.longest, 1, n))
+    curves = fit._sample.curves(np.arange(count) * n // count)
+    t, ends = curves.design.t[:, 0], np.cumsum(curves.sizes)
+    excess = (t[ends - 1] < 0.75).astype(float) - (t[ends - curves.sizes] > 0.25)
+    return bool(excess.mean() > max(0.1, 3 * excess.std() / np.sqrt(len(excess))))
 
 
 def _time(end: Any, length: float) -> str:

@@ -42,6 +42,14 @@ def test_dropout_from_a_common_design():
     assert rows(fit)["design"].startswith("common, with gaps")
 
 
+def test_dropout_is_explained_only_where_curves_end_early():
+    data = bm.simulate(n=80, m=6, design="independent", seed=0)
+    columns = {"t": "t", "y": "y", "curve": "curve"}
+    assert "dropout" not in rows(bm.fit(data, **columns))
+    cut = data[(data.curve % 2 == 0) | (data.t < 0.5)]
+    assert "had they gone on" in rows(bm.fit(cut, **columns))["dropout"]
+
+
 @pytest.mark.parametrize(("curve", "words"), [(None, "independent readings"), ("one", "one curve")])
 def test_the_band_is_explained_without_a_curve_effect(table, curve, words):
     assert words in rows(bm.fit(table.assign(one=1), t="t", y="y", curve=curve))["band"]
