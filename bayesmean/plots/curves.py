@@ -37,7 +37,8 @@ def draw_covariance(covariance: xr.DataArray, ax: Axes | None) -> Axes:
     x, y = (style.positions(ax, _times(covariance), which) for which in "xy")
     top = float(covariance.max())
     mesh = ax.pcolormesh(x, y, covariance, cmap="RdBu_r", vmin=-top, vmax=top, rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, label=style.literal(covariance.attrs["long_name"]))
+    bar = ax.figure.colorbar(mesh, ax=ax, label=style.literal(covariance.attrs["long_name"]))
+    bar.ax.set_ylim(min(float(covariance.min()), 0), top)
     ax.set_box_aspect(1)
     return ax
 

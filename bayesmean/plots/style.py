@@ -1,5 +1,6 @@
 """The look that all plots share, and the placing of the user's times on an axis."""
 
+import datetime as dt
 from typing import Any
 
 import matplotlib.dates
@@ -7,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
 from bayesmean._types import Floats
@@ -58,8 +60,8 @@ def tidy(ax: Axes) -> Axes:
 def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:
     """Where these times lie along the x or y axis, which is set up and labelled for them.
 
-    Dates are ticked in their own zone. Time spans are counted in the largest unit that suits
-    the first ones drawn on the axis.
+    Dates are ticked in their own zone, and one whole day by the clock alone. Time spans are
+    counted in the largest unit that suits the first ones drawn on the axis.
     """
     axis: Any = getattr(ax, f"{which}axis")
     given: Any = times
@@ -71,13 +73,26 @@ def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, given.tz))
         if given.tz is not None:
             name, given = f"{name} ({given.tz})", given.tz_convert(None)
-        given = dates.date2num(given.to_numpy())
+        zone, given = getattr(times, "tz", None), dates.date2num(given.to_numpy())
+        if _one_day(given, axis.get_data_interval(), zone):
+            axis.set_major_formatter(dates.DateFormatter("%H:%M", zone))
     elif times.dtype.kind == "m":
         if axis.get_units() is None:
             axis.set_units(_span_unit(abs(given).max()))
+            if axis.get_units() == "hours":
+                axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 3, 6, 10]))
         name, given = f"{name} ({axis.get_units()})", given / pd.Timedelta(1, axis.get_units())
     axis.set_label_text(literal(name))
     return np.asarray(given, dtype=np.float64)
+
+
+def _one_day(days: Floats, drawn: Floats, zone: Any) -> bool:
+    """Whether all that is on the axis runs from one midnight to the next, as a daily cycle does."""
+    first, last = days.min(initial=drawn[0]), days.max(initial=drawn[1])
+    dates: Any = matplotlib.dates
+    return bool(0.9 < last - first < 1.1) and all(
+        end.time() == dt.time() for end in dates.num2date([first, last], zone)
+    )
 
 
 def _span_unit(longest: pd.Timedelta) -> str:

@@ -89,6 +89,8 @@ class Fitted(Estimate):
             raise ValueError(f"A contrast needs two different groups, but both are {a!r}.")
         target = self._target
         loadings = target.loadings[[first]] - target.loadings[[second]]
+        if not (isinstance(a, str) and isinstance(b, str)):  # "1 - 0" would read as arithmetic
+            a, b = (f"{target.schema.group_name} {level}" for level in (a, b))
         name = f"{target.name}: {a} \N{MINUS SIGN} {b}"
         return Contrast(replace(target, loadings=loadings, groups=None, name=name))
 
@@ -103,7 +105,7 @@ class Fitted(Estimate):
         loadings[:, len(loadings) :] = target.schema.coding.at({**(values or {}), **named})
         return Estimate(replace(target, loadings=loadings))
 
-    def coefficient(self, name: str) -> Estimate:
+    def coefficient(self, name: str) -> Contrast:
         """One covariate's effect as a function of time, which is flat unless it is `smooth`.
 
         Args:
@@ -116,7 +118,7 @@ class Fitted(Estimate):
                 f"{name!r} does not name one coefficient. This fit has {list(coding.columns)}."
             )
         title = f"{self._target.name} per {coding.columns[found[0]]}"
-        return Estimate(replace(self._per_unit(found), name=title))
+        return Contrast(replace(self._per_unit(found), name=title))
 
     def coefficients(self, prob: float = 0.95) -> xr.Dataset:
         """The effects that are single numbers, over ``covariate``, with their intervals.

@@ -120,7 +120,7 @@ def test_dates_are_ticked_in_their_zone(table, fit_table, drawn):
     start = pd.Timestamp("2024-03-05", tz="Asia/Kolkata")
     times = start + pd.to_timedelta(10 * table.t, "h")
     fit = fit_table(table.assign(t=times))
-    ax = fit.plot(mark=[fit.peak(), fit.area(end=start + pd.Timedelta("4h"))])
+    ax = fit.plot(mark=[fit.peak(), fit.area((None, start + pd.Timedelta("4h")))])
     ends = drawn(ax, "estimate")[0].get_xdata()[[0, -1]]
     assert_allclose(ends, mdates.date2num([times.min(), times.max()]), atol=1e-8, rtol=0)
     assert ax.get_xlabel() == "t (Asia/Kolkata)"
@@ -161,7 +161,7 @@ def test_a_contrast_marks_its_stretches(growth, drawn):
 def test_a_contrast_says_when_it_differs_nowhere(table, fit_table, drawn, legend):
     ax = fit_table(table, group="arm").contrast("a", "b").plot(prob=0.999)
     assert not drawn(ax, "stretches")
-    assert legend(ax)[-1] == "differs nowhere (99.9% simultaneous band)"
+    assert legend(ax)[-1] == "no difference shown (99.9% simultaneous band)"
 
 
 def test_peaks_are_marked_with_their_intervals(growth, drawn):
@@ -176,7 +176,7 @@ def test_peaks_are_marked_with_their_intervals(growth, drawn):
 
 
 def test_the_shaded_area_is_the_area(growth, drawn):
-    area = growth.area(4, 11).sel(group="male")
+    area = growth.area(between=(4, 11)).sel(group="male")
     (shade,) = drawn(growth.plot(mark=area), "area")
     top = limits(shade)[1]
     assert np.trapezoid(top, top.index) == pytest.approx(area.estimate.item(), rel=1e-4)
@@ -235,3 +235,11 @@ def test_a_mark_from_another_curve_is_refused(growth):
         growth.plot(mark=peak)
     with pytest.raises(TypeError, match=r"mark=fit\.peak"):
         bm.plot_band(peak)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_daily_cycle_is_ticked_by_the_clock(zone):
+    data = bm.simulate(n=10, m=12, seed=0)
+    data["t"] = pd.Timestamp("2024-03-01", tz=zone) + pd.to_timedelta(data["t"], unit="D")
+    ax = bm.fit(data, t="t", y="y", curve="curve", period="24h").plot()
+    assert {tick.get_text()[2:] for tick in ax.get_xticklabels()} == {":00"}
