@@ -40,6 +40,13 @@ def newcomers(schema: Schema, new: Any) -> Sample:
         raise ValueError("new has no rows. For a subject without readings, pass new={}.")
     if not any(lookup.has(name) for name in (schema.y_name, *(a.name for a in schema.axes))):
         return _without_readings(schema, lookup)
+    needed = [axis.name for axis in schema.axes] + [schema.y_name, schema.group_name]
+    needed += [term.name for term in schema.coding.terms]
+    if absent := [name for name in needed if name is not None and not lookup.has(name)]:
+        raise ValueError(
+            f"new lacks the columns {absent}. Readings need their time, value, group and "
+            "covariates, under the names that the fit has for them."
+        )
     sample = schema.encode(new)
     if (longest := sample.sizes.max()) > MOST_READINGS:
         raise ValueError(
