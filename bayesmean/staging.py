@@ -36,10 +36,10 @@ def two_stage(
     """Smooth each curve by itself, then average: (18) and (19) of Cai and Yuan (2011).
 
     On a common design this is ``fit(..., curve_effect=None)`` at the same lam. On others it needs
-    many readings on every curve, and `fit` does not.
+    many readings on every curve, and `fit` does not. The arguments that are not described here
+    are as in `fit`.
 
     Args:
-        data, t, y, curve, order, group, weights, domain: as in `fit`.
         lam: the lambda of (18), or how to choose it: "ml", "cv" or "gcv". It is chosen for the
             pooled readings, not for single curves. That undersmooths each curve, as it must:
             averaging removes the curves' noise, but not their bias.
