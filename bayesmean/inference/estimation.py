@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from bayesmean._types import Floats
+from bayesmean.data.batches import taken_apart
 from bayesmean.data.curves import Curves, Design
 from bayesmean.data.partitions import InMemory
 from bayesmean.inference.calibration import Calibration, calibrate
@@ -40,6 +41,7 @@ def estimate(problem: Problem, model: Model, lam: Lam, state_space: bool = True)
 
 def densely(solution: Solution, curves: Curves) -> Solution:
     """The same solution with its posterior and likelihood from the textbook formula."""
+    curves = taken_apart(curves) if len(curves.sizes) == 1 else curves
     dense = DensePosterior(solution.model, solution.theta, solution.standard.curves(curves))
     if solution.interpolant is not None:
         return replace(solution, posterior=dense)
