@@ -23,7 +23,7 @@ def check_design(design: object) -> DesignKind:
 
 
 def minimax_rate(
-    n: ArrayLike, m: ArrayLike, design: DesignKind, order: int = 2, d: int = 1
+    n: ArrayLike, m: ArrayLike, design: DesignKind, order: int = 2, dims: int = 1
 ) -> Floats:
     """The best worst-case rate of the integrated squared error, up to a constant.
 
@@ -35,19 +35,19 @@ def minimax_rate(
         m: Readings per curve; their harmonic mean where curves differ.
         design: `"common"` or `"independent"`.
         order: r, how many derivatives the mean has.
-        d: The dimension of the domain.
+        dims: d, the dimension of the domain.
 
     Returns:
         The rate, in the shape to which `n` and `m` broadcast.
     """
     curves, readings = _positive("n", n), _positive("m", m)
-    exponent = _smoothness(order, d)
+    exponent = _smoothness(order, dims)
     if check_design(design) == "common":
         return readings**-exponent + 1 / curves
     return (curves * readings) ** (-exponent / (exponent + 1)) + 1 / curves
 
 
-def phase_boundary(n: ArrayLike, order: int = 2, d: int = 1) -> Floats:
+def phase_boundary(n: ArrayLike, order: int = 2, dims: int = 1) -> Floats:
     """The readings per curve, m = n^(d/2r), beyond which only more curves improve the rate.
 
     The two terms of `minimax_rate` are equal here, under either design. Like the rate, the
@@ -56,17 +56,17 @@ def phase_boundary(n: ArrayLike, order: int = 2, d: int = 1) -> Floats:
     Args:
         n: Numbers of curves.
         order: r, how many derivatives the mean has.
-        d: The dimension of the domain.
+        dims: d, the dimension of the domain.
 
     Returns:
         The boundary, in the shape of `n`.
     """
-    return _positive("n", n) ** (1 / _smoothness(order, d))
+    return _positive("n", n) ** (1 / _smoothness(order, dims))
 
 
-def _smoothness(order: int, d: int) -> Floats:
+def _smoothness(order: int, dims: int) -> Floats:
     """2r/d, through which alone the order and the dimension enter the rates."""
-    return 2 * _positive("order", order) / _positive("d", d)
+    return 2 * _positive("order", order) / _positive("dims", dims)
 
 
 def _positive(name: str, values: ArrayLike) -> Floats:

@@ -37,7 +37,12 @@ def times(m: int, design: Schedule, space: SplinePrior) -> Floats:
         return scattered(m, space.dims)[None]
     if design == "even" or space.periodic:
         return lattice(np.linspace(0, 1, side, endpoint=not space.periodic), space.dims)[None]
-    return lattice(2 * np.arange(1, side + 1) / (2 * side + 1), space.dims)[None]
+    return lattice(common_times(side), space.dims)[None]
+
+
+def common_times(m: int) -> Floats:
+    """(m,) the times of the paper's common design, 2j / (2m + 1)."""
+    return 2 * np.arange(1, m + 1) / (2 * m + 1)
 
 
 def lattice(axis: Floats, dims: int) -> Floats:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from bayesmean._types import Floats
 from bayesmean.study.rates import DesignKind, check_design
+from bayesmean.study.schedules import common_times
 
 _K = np.arange(1.0, 51.0)
 _SIGNED_NORMS = (-1) ** (_K + 1) * np.where(_K == 1, 1.0, np.sqrt(2))
@@ -38,7 +39,7 @@ def simulate(
     m: int,
     design: DesignKind = "independent",
     *,
-    noise: float = 0.5,
+    sigma: float = 0.5,
     mean: Callable[[Floats], ArrayLike] | None = None,
     seed: int | np.random.Generator | None = None,
 ) -> pd.DataFrame:
@@ -52,7 +53,7 @@ def simulate(
         m: Readings per curve.
         design: `"independent"` reads each curve at its own uniform times; `"common"` reads all
             of them at 2j / (2m + 1) for j = 1, ..., m.
-        noise: The standard deviation of the Gaussian error in a reading.
+        sigma: The standard deviation of the Gaussian noise in a reading.
         mean: A function from a one-dimensional array of times to the mean at those times.
             The default is `true_mean`.
         seed: A seed or a generator, for repeatable data.
@@ -64,15 +65,15 @@ def simulate(
     for name, count in (("n", n), ("m", m)):
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be an integer of at least 1, got {count!r}.")
-    if not 0 <= noise < np.inf:
-        raise ValueError(f"noise must be a finite standard deviation, 0 or more, got {noise!r}.")
+    if not 0 <= sigma < np.inf:
+        raise ValueError(f"sigma must be a finite standard deviation, 0 or more, got {sigma!r}.")
     mean = true_mean if mean is None else mean
     rng = np.random.default_rng(seed)
 
     t, y = np.empty((n, m)), np.empty((n, m))
     common = check_design(design) == "common"
     if common:
-        t[:] = 2 * np.arange(1, m + 1) / (2 * m + 1)
+        t[:] = common_times(m)
         shared_mean = _evaluate(mean, t[:1])
         shared_basis = chebvander(np.cos(np.pi * t[0]), _K.size - 1).T
     else:
@@ -83,7 +84,7 @@ def simulate(
     for start in range(0, n, step):
         times, values = t[start : start + step], y[start : start + step]
         scores = _CURVE_SCALES * rng.uniform(-np.sqrt(3), np.sqrt(3), (len(times), _K.size))
-        values[:] = rng.normal(0, noise, times.shape)
+        values[:] = rng.normal(0, sigma, times.shape)
         if common:
             values += shared_mean + scores @ shared_basis
         else:

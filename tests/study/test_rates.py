@@ -9,8 +9,8 @@ def test_rates_equal_values_worked_by_hand():
     assert minimax_rate(100, 10, "common") == pytest.approx(0.0001 + 0.01)
     assert minimax_rate(8, 4, "independent") == pytest.approx(1 / 16 + 1 / 8)
     assert minimax_rate(25, 5, "independent", order=1) == pytest.approx(1 / 25 + 1 / 25)
-    assert minimax_rate(100, 10, "common", d=2) == pytest.approx(0.01 + 0.01)
-    assert minimax_rate(100, 10, "independent", d=2) == pytest.approx(0.01 + 0.01)
+    assert minimax_rate(100, 10, "common", dims=2) == pytest.approx(0.01 + 0.01)
+    assert minimax_rate(100, 10, "independent", dims=2) == pytest.approx(0.01 + 0.01)
     assert_allclose(phase_boundary([16, 81, 10_000]), [2, 3, 10])
 
 
@@ -33,7 +33,7 @@ def test_the_independent_design_wins_only_below_the_boundary():
         ({"n": [5, 0]}, "n must be positive, got 0"),
         ({"m": np.nan}, "m must be positive, got nan"),
         ({"order": -1}, "order must be positive"),
-        ({"d": 0}, "d must be positive"),
+        ({"dims": 0}, "dims must be positive"),
         ({"design": "random"}, "design must be 'common'.*got 'random'"),
     ],
 )

@@ -37,7 +37,7 @@ def test_independent_times_are_uniform_and_sorted():
 @pytest.mark.parametrize("design", DESIGNS)
 def test_noiseless_curves_have_independent_uniform_scores(design):
     n, m = 150, 500
-    table = simulate(n, m, design, noise=0, seed=1)
+    table = simulate(n, m, design, sigma=0, seed=1)
     t, y = (table[name].to_numpy().reshape(n, m) for name in "ty")
     basis, deviation = phi(t) * K**-0.55, (y - true_mean(t))[..., None]
     scores = np.linalg.pinv(basis) @ deviation
@@ -62,7 +62,7 @@ def test_a_seed_fixes_all_but_the_mean_and_the_size_of_the_noise(design):
     paper = simulate(100, 20, design, seed=3)
     flat = simulate(100, 20, design, mean=lambda t: 0, seed=3)
     wave = simulate(100, 20, design, mean=np.sin, seed=3)
-    clean = simulate(100, 20, design, noise=0, seed=3)
+    clean = simulate(100, 20, design, sigma=0, seed=3)
     assert_allclose(paper.y - flat.y, true_mean(paper.t), atol=1e-12)
     assert_allclose(wave.y - flat.y, np.sin(paper.t), atol=1e-12)
     assert stats.kstest(paper.y - clean.y, stats.norm(0, 0.5).cdf).pvalue > 0.001
@@ -83,7 +83,7 @@ def test_memory_stays_near_the_size_of_the_table(n, m, design):
     [
         ({"n": 0}, "n must be an integer of at least 1, got 0"),
         ({"m": 2.5}, "m must be an integer of at least 1, got 2.5"),
-        ({"noise": -1}, "noise must be"),
+        ({"sigma": -1}, "sigma must be"),
         ({"design": "grid"}, "design must be"),
         ({"mean": lambda t: t[:2]}, r"mean must return one value per time, got shape \(2,\)"),
     ],
