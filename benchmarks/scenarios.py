@@ -31,7 +31,7 @@ def peak(fit: Any, study: Study, feature: str) -> Any:
 
 
 def area(fit: Any, study: Study) -> Any:
-    return fit.area(study.grid[0], study.grid[-1])
+    return fit.area(between=(study.grid[0], study.grid[-1]))
 
 
 def coefficient(fit: Any, study: Study) -> Any:

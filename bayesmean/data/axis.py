@@ -110,13 +110,13 @@ class Axis:
         if self.unit:
             unit: Literal["ns", "us"] = "ns" if self.like.unit == "ns" else "us"
             ticks = np.rint(at * (self.span / pd.Timedelta(1, unit))).astype(np.int64)
-            offsets = ticks.view(f"m8[{unit}]")
+            times = (self.start + pd.Index(ticks.view(f"m8[{unit}]"))).as_unit(unit)
         else:
-            offsets = at * self.span
-        times: pd.Index = (self.start + pd.Index(offsets)).where(at != 1, self.end)
+            times = self.start + pd.Index(at * self.span)
+        times = times.where(at != 1, self.end)
         if self._on_local_clock:
             times = _localize(times, self.like.tz)
-        return times.rename(self.name)
+        return pd.Index(times, name=self.name)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values from which `from_dict` rebuilds the axis."""

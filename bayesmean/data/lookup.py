@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesmean.data.coding import Smooth
 from bayesmean.data.column import Column, column, folded, is_polars, not_among
@@ -29,9 +30,14 @@ REQUIRED: Final = Required.REQUIRED
 
 @dataclass(frozen=True)
 class Lookup:
-    """Named columns: a pandas or polars table, a mapping of arrays, or None for no table."""
+    """Named columns: a pandas or polars table, a mapping of arrays, or None for no table.
+
+    Attributes:
+        rows: the labels of a mapping's rows, if it has any. A pandas table has its own.
+    """
 
     table: Any
+    rows: pd.Index | None = None
     names: list[Any] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -47,7 +53,7 @@ class Lookup:
         else:
             raise TypeError(
                 "Expected a pandas or polars DataFrame or a mapping of arrays, "
-                f"but got a {type(table).__name__}."
+                f"but got a {type(table).__name__}. Read a file first, as with pd.read_csv."
             )
         object.__setattr__(self, "names", names)
 
@@ -114,11 +120,14 @@ class Lookup:
         return [(values, isinstance(key, Smooth)) for key, values in pairs]
 
     def aligned(self, values: Any) -> Any:
-        """A pandas object in the table's row order, if it is indexed by the table's rows."""
-        if isinstance(values, pd.Series | pd.DataFrame) and isinstance(self.table, pd.DataFrame):
-            rows = self.table.index
-            if values.index.is_unique and rows.isin(values.index).all():
-                return values.reindex(rows)
+        """Labelled values in the table's row order, if their labels are those of its rows."""
+        rows = self.table.index if isinstance(self.table, pd.DataFrame) else self.rows
+        if rows is None:
+            return values
+        if isinstance(values, xr.DataArray) and values.ndim == 1 and values.indexes:
+            values = values.to_series()
+        if isinstance(values, pd.Series | pd.DataFrame) and covers(values.index, rows):
+            return values.reindex(rows)
         return values
 
     def _key(self, name: str, argument: str) -> Any:
@@ -128,6 +137,11 @@ class Lookup:
         if found:
             raise ValueError(f"{len(found)} columns are named {name!r}. Rename all but one.")
         raise ValueError(f"`{argument}` names {name!r}, {not_among(name, self.names, 'columns')}")
+
+
+def covers(labels: pd.Index, wanted: pd.Index) -> bool:
+    """Whether each wanted label stands once among these labels."""
+    return labels.is_unique and labels.nlevels == wanted.nlevels and bool(wanted.isin(labels).all())
 
 
 def is_frame(value: object) -> bool:

@@ -18,9 +18,11 @@ from bayesmean.data.column import Factor, listing
 from bayesmean.data.curves import Curves, Design, Part
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import Lookup, same_length
-from bayesmean.data.table import Conditions, Table, by_curve_and_time
+from bayesmean.data.table import Conditions, Table, by_curve_and_time, has_reading
 
 MAX_LEVELS = 50
+#: Readings of a matrix that are written out at once. Their residuals then take about 6 GB.
+MOST_WRITTEN = 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,13 @@ class Schema:
             [term.parse(given) for term, given in zip(self.coding.terms, covariates, strict=True)],
         )
         rows = Table.of([axis.times() for axis in t], y, curve, conditions, weights)
+        read = has_reading(rows.times, rows.y)
+        given = zip([group, *covariates], conditions.missing(), strict=True)
+        for values, missing in given:
+            if values is not None and (read & missing).any():
+                values.refuse(
+                    read & missing, "A new reading needs one: fill it in, or drop the row."
+                )
         if rows.curve is None:
             ids = Factor(np.zeros(len(y), dtype=np.int64), pd.RangeIndex(1))
         else:
@@ -249,6 +258,11 @@ class Sample:
         """These curves written out, in this order; by default all. Empty ones are skipped."""
         if ids is None and len(self.parts) == 1 and isinstance(self.parts[0], Curves):
             return self.parts[0]
+        if ids is None and self.n > 1 and self.size > MOST_WRITTEN:
+            raise ValueError(
+                f"This would write out the matrix's {self.size:,} readings one by one, and the "
+                f"limit is {MOST_WRITTEN:,}. Fit a random choice of its rows for this purpose."
+            )
         wanted = np.arange(self.n) if ids is None else np.asarray(ids, dtype=np.int64)
         owner, position = self._places[:, wanted[self.sizes[wanted] > 0]]
         joined = Curves.join([part.take(position[owner == k]) for k, part in enumerate(self.parts)])

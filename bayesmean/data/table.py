@@ -22,13 +22,17 @@ class Conditions:
         group = None if self.group is None else self.group[rows]
         return Conditions(len(rows), group, [values[rows] for values in self.covariates])
 
+    def missing(self) -> list[Bools]:
+        """(count,) where the group is missing, and then where each covariate is."""
+        group = np.zeros(self.count, dtype=bool) if self.group is None else self.group.codes < 0
+        return [group] + [
+            values.codes < 0 if isinstance(values, Factor) else np.isnan(values)
+            for values in self.covariates
+        ]
+
     def known(self) -> Bools:
         """(count,) whether nothing is missing."""
-        known = np.ones(self.count, dtype=bool)
-        for values in (self.group, *self.covariates):
-            if values is not None:
-                known &= values.codes >= 0 if isinstance(values, Factor) else ~np.isnan(values)
-        return known
+        return ~np.asarray(np.any(self.missing(), axis=0))
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,7 @@ class Table:
     ) -> "Table":
         """Parse columns of equal length, and find the rows that can be used."""
         values = y.numbers()
-        read = ~np.isnan(values)
-        for axis in times:
-            read &= ~np.asarray(axis.isna())
+        read = has_reading(times, values)
         ids = None if curve is None else curve_ids(curve, read)
         usable = read & conditions.known()
         weight = None
@@ -85,6 +87,14 @@ class Table:
             None if self.weight is None else self.weight[rows],
             self.usable[rows],
         )
+
+
+def has_reading(times: Sequence[pd.Index], y: Floats) -> Bools:
+    """(N,) whether each row has its value and its time."""
+    read = ~np.isnan(y)
+    for axis in times:
+        read &= ~np.asarray(axis.isna())
+    return read
 
 
 def curve_ids(curve: Column, read: Bools) -> Factor:

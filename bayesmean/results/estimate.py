@@ -14,6 +14,8 @@ from bayesmean.results import features
 from bayesmean.results.plotting import Bands, plot_curves, plot_surfaces
 from bayesmean.results.target import Target
 
+_MOST_DRAWN = 100_000_000  # values in one call of `draws`, which then take 0.8 GB
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
@@ -73,6 +75,11 @@ class Estimate:
         if not isinstance(n, Integral) or n < 1:
             raise ValueError(f"n must be a whole number of draws, 1 or more, not {n!r}.")
         target, grid = self._target, self._target.grid(t)
+        if n * len(grid.t) * len(target.loadings) > _MOST_DRAWN:
+            raise ValueError(
+                f"n={n:,} draws at {len(grid.t):,} points, in each group, are more than the limit "
+                f"of {_MOST_DRAWN:,} values. Lower n, or pass fewer points as t."
+            )
         with task("Drawing curves"):
             belief = target.belief(grid.t, deriv, joint=True, calibrate=calibrate)
             values = belief.draws(n, np.random.default_rng(seed))
@@ -86,7 +93,7 @@ class Estimate:
 
         Args:
             deriv: 1 finds the fastest rise, such as the age of peak height velocity.
-            between: (start, end) of the range to search; by default the domain.
+            between: (start, end) of the range to search. None is the domain's end.
             trough: find the lowest value instead.
             prob: the level of the intervals, which come from draws.
 
@@ -96,9 +103,9 @@ class Estimate:
         with task("Finding the peak"):
             return features.peak(self._target, deriv, between, trough, prob)
 
-    def area(self, start: Any = None, end: Any = None, prob: float = 0.95) -> xr.Dataset:
-        """The integral from ``start`` to ``end`` (by default the domain's), with its interval."""
-        return features.area(self._target, start, end, prob)
+    def area(self, between: Any = None, prob: float = 0.95) -> xr.Dataset:
+        """The integral ``between`` (start, end), with its interval. None is the domain's end."""
+        return features.area(self._target, between, prob)
 
     def plot(
         self,
@@ -167,7 +174,7 @@ class Estimate:
 
 
 class Contrast(Estimate):
-    """The difference between the means of two groups."""
+    """The difference between two groups' means, or that which one unit of a covariate makes."""
 
     def stretches(self, t: Any = None, prob: float = 0.95) -> pd.DataFrame:
         """The stretches of ``t`` on which the simultaneous band leaves out zero.

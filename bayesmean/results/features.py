@@ -18,8 +18,9 @@ _DRAWS = 4000
 def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) -> xr.Dataset:
     axis, sign = target.axis("peak"), -1.0 if trough else 1.0
     tails = (1 - check_prob(prob)) / 2, (1 + prob) / 2
-    cyclic = axis.periodic and between is None
-    u = np.linspace(*_range(axis, between, "between"), _count(target), endpoint=not cyclic)
+    low, high = _range(axis, between)
+    cyclic = axis.periodic and high - low >= 1
+    u = np.linspace(low, low + 1 if cyclic else high, _count(target), endpoint=not cyclic)
     belief = target.belief(u[:, None], deriv, joint=True, calibrate=True)
     time, height = _highest(sign * belief.estimate, u, cyclic)
     draws = sign * belief.draws(_DRAWS, np.random.default_rng(0))
@@ -48,16 +49,17 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
     return found.assign_coords(group=("group", target.groups))
 
 
-def area(target: Target, start: Any, end: Any, prob: float) -> xr.Dataset:
+def area(target: Target, between: Any, prob: float) -> xr.Dataset:
     axis = target.axis("area")
-    low = 0.0 if start is None else axis.scale(start)[0]
-    high = 1.0 if end is None else axis.scale(end)[0]
-    if low >= high:
-        raise ValueError(f"area needs start before end, but got {start!r} and {end!r}.")
-    panels = _count(target) // 2
-    nodes = (np.arange(panels)[:, None] + 0.5 + np.array([-1, 1]) / np.sqrt(12)).ravel() / panels
-    belief = target.belief(low + (high - low) * nodes[:, None], 0, joint=True, calibrate=True)
-    total = belief.summed(np.full(len(nodes), (high - low) * axis.length / len(nodes)))
+    low, high = _range(axis, between)
+    # Gauss's two-point rule. Whole cycles are counted, so that its nodes span at most one.
+    cycles, rest = divmod(high - low, 1.0) if axis.periodic else (0.0, high - low)
+    edges = np.union1d(np.linspace(0, 1 if cycles else rest, _count(target) // 2), [rest])
+    widths = np.diff(edges)
+    nodes = edges[:-1, None] + widths[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
+    weights = widths / 2 * (cycles + (edges[:-1] < rest)) * axis.length
+    belief = target.belief(low + nodes.reshape(-1, 1), 0, joint=True, calibrate=True)
+    total = belief.summed(weights.repeat(2))
     name = f"{target.name} * {axis.unit or axis.name}"
     found = NO_POINTS.band(total, target.leading, prob, False, name)
     ends = xr.Variable("end", axis.unscale([low, high]))
@@ -81,11 +83,14 @@ def _count(target: Target) -> int:
     return min(2 * len(target.grid(None).t) - 1, 2001, MOST_JOINT // len(target.loadings))
 
 
-def _range(axis: Axis, between: Any, name: str) -> tuple[float, float]:
-    ends = np.array([0.0, 1.0]) if between is None else axis.scale(between)
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        raise ValueError(f"{name} must be (start, end), with start before end, not {between!r}.")
-    return ends[0], ends[1]
+def _range(axis: Axis, between: Any) -> tuple[float, float]:
+    """A range on the unit scale, where None stands for the domain or for one of its ends."""
+    given = (None, None) if between is None else between
+    if pd.api.types.is_list_like(given) and len(given) == 2:
+        low, high = (k if end is None else axis.scale(end)[0] for k, end in enumerate(given))
+        if low < high:
+            return float(low), float(high)
+    raise ValueError(f"between must be (start, end), with start before end, not {between!r}.")
 
 
 def _highest(values: Floats, u: Floats, cyclic: bool) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesmean._types import Floats
 from bayesmean.data import Axis
+from bayesmean.data.lookup import Lookup, is_frame
 from bayesmean.inference.belief import Belief
 
 _POINTS_PER_AXIS = {1: 201, 2: 41, 3: 11}
@@ -94,10 +95,11 @@ def _about(axis: Axis) -> dict[str, str]:
 
 def _columns(axes: tuple[Axis, ...], t: Any) -> list[Any]:
     names = [axis.name for axis in axes]
-    if isinstance(t, pd.DataFrame | Mapping):
-        if missing := [name for name in names if name not in t]:
+    if is_frame(t) or isinstance(t, Mapping):
+        found = {str(name): name for name in Lookup(t).names if name in t}
+        if missing := [name for name in names if name not in found]:
             raise ValueError(f"t has no column {missing[0]!r}. It needs each of {names}.")
-        return [t[name] for name in names]
+        return [t[found[name]] for name in names]
     points = np.atleast_2d(t)
     if points.shape[1:] != (len(axes),):
         raise ValueError(

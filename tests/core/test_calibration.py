@@ -206,7 +206,7 @@ def test_peak_and_area_of_a_known_mean():
     t = np.linspace(10, 30, 41)
     y = 5 - (t - 18) ** 2 / 20 + rng.normal(0, 0.2, (40, 1)) + rng.normal(0, 0.1, (40, 41))
     fit = bm.fit(y, t=t)
-    peak, area = fit.peak(), fit.area(12, 24)
+    peak, area = fit.peak(), fit.area(between=(12, 24))
     assert peak["time_lower"] < 18 < peak["time_upper"] < peak["time_lower"] + 2
     assert peak["height_lower"] < 5 < peak["height_upper"] < peak["height_lower"] + 0.2
     assert area["lower"] < 60 - 7.2 < area["upper"]
@@ -240,7 +240,7 @@ def test_stretches_are_where_the_groups_differ():
 
 def test_covariates_are_in_their_own_units():
     rng = np.random.default_rng(0)
-    data = bm.simulate(80, 6, noise=0.01, seed=0)
+    data = bm.simulate(80, 6, sigma=0.01, seed=0)
     data = data.assign(dose=rng.normal(500, 40, 480), age=rng.uniform(20, 80, 480))
     data["site"] = pd.Categorical(rng.choice(["x", "y"], 480))
     data["y"] = data.t + 0.02 * data.dose + 0.1 * data.t * data.age + 2 * (data.site == "y")

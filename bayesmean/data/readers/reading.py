@@ -11,10 +11,10 @@ import xarray as xr
 from bayesmean._types import Ints
 from bayesmean.data.column import Column, column, is_polars
 from bayesmean.data.excerpt import refuse_dask
-from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, same_length
+from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, is_names, same_length
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.request import Request
-from bayesmean.data.readers.wide import from_array, from_data_array, from_frame
+from bayesmean.data.readers.wide import curve_dimension, from_array, from_data_array, from_frame
 from bayesmean.data.sample import Sample, Schema
 from bayesmean.data.table import Table
 
@@ -79,7 +79,8 @@ def find(
         raise TypeError("The data is a LazyFrame. Call .collect() on it first.")
     long = y is not None or data is None or isinstance(data, Mapping)
     if isinstance(data, xr.DataArray) and not long:
-        lookup = Lookup({name: data[name] for name in data.coords})
+        curves = data.indexes.get(curve_dimension(data, t))
+        lookup = Lookup({name: data[name] for name in data.coords}, curves)
     else:
         lookup = Lookup(data if long or is_frame(data) else None)
     if long and (t is None or y is None):
@@ -96,6 +97,11 @@ def find(
             "curve=None is for long data, with `y`. In a matrix each row is a curve: leave it out."
         )
     ids = None if curve is None or curve is REQUIRED else lookup.get(curve, "curve")
+    if is_names(group) and group and all(map(lookup.has, group)):
+        raise TypeError(
+            f"`group` takes one column, but is {group!r}. For a mean in each combination, join "
+            "them into one column; to adjust for one, put it in `covariates`."
+        )
     groups = None if group is None else lookup.get(group, "group")
     terms = lookup.covariates(covariates)
     if long:

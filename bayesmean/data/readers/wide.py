@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayesmean._types import Floats
 from bayesmean.data.column import Column, column, listing, not_among
-from bayesmean.data.lookup import Lookup, is_frame, is_name, is_names
+from bayesmean.data.lookup import Lookup, covers, is_frame, is_name, is_names
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,10 @@ def from_frame(frame: Any, t: Any, weights: Any, taken: set[str]) -> Wide:
             "each row is a whole curve, give `t` as the time of each column."
         )
     if isinstance(frame, pd.DataFrame):
-        values = frame.drop(columns=[name for name in frame.columns if str(name) in taken])
+        others = [name for name in frame.columns if str(name) in taken]
+        values = frame.drop(columns=others) if others else frame  # pandas 2 would copy it
+        if isinstance(weights, pd.DataFrame) and covers(weights.columns, values.columns):
+            weights = weights.reindex(columns=values.columns)
         t_name, rows = frame.columns.name, frame.index
         curve = column(rows, str(rows.name or "curve"), "The index")
     else:
