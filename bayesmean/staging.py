@@ -5,7 +5,7 @@ from typing import Any
 
 from bayesmean._runtime import task
 from bayesmean.data import REQUIRED, Sample, on_dask, refuse_dask
-from bayesmean.data.column import listing
+from bayesmean.data.messages import listing
 from bayesmean.fitting import fit
 from bayesmean.inference.estimation import Lam
 from bayesmean.results.two_stage import TwoStage

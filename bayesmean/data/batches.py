@@ -1,7 +1,6 @@
 """Dividing curves into batches of work."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ from bayesmean.data.sample import Sample
 Batch: TypeAlias = Sequence[Part]
 
 _WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
-_MOST_BATCHES = 32
+_MOST_BATCHES = 64
 
 
 def batches(sample: Sample) -> InMemory[Batch]:
@@ -41,7 +40,7 @@ def work(curves: Curves) -> int:
 
 def taken_apart(lone: Curves) -> Curves:
     """A lone curve cannot be compared with others, so each of its readings counts as a curve."""
-    return replace(lone, sizes=np.ones(len(lone.y), dtype=np.int64), ids=np.arange(len(lone.y)))
+    return Curves.apart(lone.design, lone.y)
 
 
 def find_panels(part: Part) -> list[Part]:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmean._types import Floats
-from bayesmean.data.column import Column, Factor, column, listing, not_among
+from bayesmean.data.column import Column, Factor, column
 from bayesmean.data.labels import index_from_json, index_to_json
+from bayesmean.data.messages import listing, not_among
 
 MAX_COLUMNS = 200
 

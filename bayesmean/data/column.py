@@ -1,8 +1,7 @@
 """One column of the user's data, read as numbers, times or labels."""
 
-import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmean._types import Bools, Floats, Ints
+from bayesmean.data.messages import listing
 
 _ISO_DATE = re.compile(r"\d{4}(-\d\d$|[-/]\d\d?[-/]\d\d?)")
 _OTHER_DATE = re.compile(
@@ -252,26 +252,6 @@ def column(values: Any, name: str, title: str | None = None) -> Column:
 def is_polars(value: object) -> bool:
     """Whether ``value`` comes from polars, which is not imported to find out."""
     return type(value).__module__.startswith("polars.")
-
-
-def listing(labels: Iterable[object], limit: int = 20) -> str:
-    """The first few labels, for a message."""
-    items = labels.tolist() if isinstance(labels, pd.Index) else list(labels)
-    shown = [repr(item) if isinstance(item, str) else str(item) for item in items[:limit]]
-    return ", ".join(shown) + (f" and {len(items) - limit} more" if len(items) > limit else "")
-
-
-def not_among(name: str, known: Sequence[object], noun: str) -> str:
-    """The end of a message about a name that is not known, with the nearest one that is."""
-    keys = {folded(key): key for key in known}
-    near = difflib.get_close_matches(folded(name), keys, n=1)
-    hint = f" Did you mean {keys[near[0]]!r}?" if near else ""
-    return f"which is not among the {noun}: {listing(known) or 'there are none'}.{hint}"
-
-
-def folded(name: object) -> str:
-    """A name without its letter case and surrounding spaces."""
-    return str(name).strip().casefold()
 
 
 def _index(values: Any) -> pd.Index:

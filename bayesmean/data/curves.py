@@ -33,6 +33,11 @@ class Design:
         return Design(self.t[rows], self.weight[rows], self.group[rows], self.x[rows])
 
     @staticmethod
+    def plain(t: Floats, weight: Floats) -> "Design":
+        """A design without groups or covariates."""
+        return Design(t, weight, np.zeros(len(t), dtype=np.int64), np.empty((len(t), 0)))
+
+    @staticmethod
     def join(designs: Sequence["Design"]) -> "Design":
         """The designs one after another."""
         return Design(
@@ -68,6 +73,11 @@ class Curves:
         """The curves at these positions."""
         rows = ranges(self.starts[which], self.sizes[which])
         return Curves(self.design[rows], self.y[rows], self.sizes[which], self.ids[which])
+
+    @staticmethod
+    def apart(design: Design, y: Floats) -> "Curves":
+        """Readings of which each counts as a curve."""
+        return Curves(design, y, np.ones(len(y), dtype=np.int64), np.arange(len(y)))
 
     @staticmethod
     def join(parts: Sequence["Curves"]) -> "Curves":
@@ -122,11 +132,21 @@ class Panel:
 Part: TypeAlias = Curves | Panel
 
 
+def lattice(axis: Floats, dims: int) -> Floats:
+    """(len(axis) ** dims, dims) every combination of these coordinates."""
+    return np.stack(np.meshgrid(*[axis] * dims, indexing="ij"), axis=-1).reshape(-1, dims)
+
+
 def offsets(sizes: Ints) -> Ints:
     """Where each of several consecutive runs starts, then where the last one ends."""
     starts = np.zeros(len(sizes) + 1, dtype=np.int64)
     np.cumsum(sizes, out=starts[1:])
     return starts
+
+
+def entry_columns(sizes: Ints, widths: Ints) -> Ints:
+    """For (m, k) blocks stored row by row, each entry's column, counted through all blocks."""
+    return ranges(np.repeat(offsets(widths)[:-1], sizes), np.repeat(widths, sizes))
 
 
 def ranges(starts: Ints, sizes: Ints) -> Ints:

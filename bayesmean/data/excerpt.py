@@ -23,7 +23,6 @@ class Excerpt:
     n: int
     size: int
     dropped: int
-    independent: bool
     few: Curves
 
     def curves(self, ids: Ints | Sequence[int]) -> Curves:

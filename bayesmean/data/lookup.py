@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean.data.coding import Smooth
-from bayesmean.data.column import Column, column, folded, is_polars, not_among
+from bayesmean.data.column import Column, column, is_polars
+from bayesmean.data.messages import folded, not_among
 
 MAX_AXES = 3
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from bayesmean._types import Floats, Ints
 from bayesmean.data.axis import Axis
 from bayesmean.data.coding import Coding
-from bayesmean.data.column import Factor, listing
+from bayesmean.data.column import Factor
 from bayesmean.data.curves import Curves, Design, Part
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import Lookup, same_length
+from bayesmean.data.messages import listing
 from bayesmean.data.table import Conditions, Table, by_curve_and_time, has_reading
 
 MAX_LEVELS = 50
@@ -130,7 +131,6 @@ class Schema:
             (Curves(design, y, sizes[ids], ids),),
             labels.rename(self.curve_name),
             dropped=len(table.y) - len(rows),
-            independent=table.curve is None,
             source_rows=rows,
             unread=(unread, self._unread(table, unread) if len(unread) else design[:0]),
         )
@@ -210,7 +210,6 @@ class Sample:
         parts: the curves; each is in exactly one part, unless it has no readings.
         labels: (n,) the curve ids as given. The parts' ``ids`` are positions in it.
         dropped: how many rows or cells were left out, as missing or for a weight of zero.
-        independent: whether the user said that each row is its own curve.
         source_rows: (N,) for long data, the caller's row behind each reading of `curves`.
         unread: the ids of new subjects without readings, and a design row for each that holds
             its group and covariates. Only `Schema.encode` keeps such subjects.
@@ -222,7 +221,6 @@ class Sample:
     parts: tuple[Part, ...]
     labels: pd.Index
     dropped: int
-    independent: bool
     source_rows: Ints | None
     unread: tuple[Ints, Design]
     row_labels: pd.Index | None = None

@@ -1,6 +1,5 @@
 """What is believed about some values, and the intervals and draws that follow."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -10,7 +9,6 @@ from scipy.special import chdtri, stdtr, stdtrit
 
 from bayesmean._types import Floats
 from bayesmean.model.mean import Query
-from bayesmean.solvers.posterior import Posterior
 
 _SIMULATIONS = 8000
 _LEVELS = (np.arange(500) + 0.5) / 500
@@ -46,13 +44,10 @@ class Belief(Protocol):
 
 
 class Source(Protocol):
-    """Whatever can answer queries about the mean: an exact fit, or draws from PyMC."""
+    """Whatever can answer queries about the mean: an exact fit, draws, or an average of curves."""
 
     def belief(self, query: Query, joint: bool, calibrate: bool) -> Belief:
         """The queried values, standardised; ``joint`` is needed for more than pointwise bands."""
-
-    def states(self) -> Sequence[tuple[Floats, Posterior]]:
-        """Equally weighted values of theta, each with the posterior of the mean given it."""
 
 
 @dataclass(frozen=True)

@@ -107,11 +107,7 @@ def _binned(problem: Problem, series: Series, basis: Basis) -> Problem:
     edges = np.interp(np.arange(0, len(knots) - 1, 1 / 32), np.arange(len(knots)), knots)
     by_rank = np.arange(0, len(series.t), len(series.t) // bins)
     merged = series.merge(np.union1d(by_rank, np.searchsorted(series.t[:-1], edges)))
-    count = len(merged.t)
-    design = Design(
-        merged.t[:, None], merged.weight, np.zeros(count, np.int64), np.empty((count, 0))
-    )
-    rows = Curves(design, merged.y, np.ones(count, np.int64), np.arange(count))
+    rows = Curves.apart(Design.plain(merged.t[:, None], merged.weight), merged.y)
     return Problem(InMemory([[rows]]), survey, Standard(0.0, 1.0, None))
 
 

@@ -17,7 +17,7 @@ from scipy.interpolate import interpn
 
 from bayesmean._types import Floats
 from bayesmean.data.batches import Batch
-from bayesmean.data.curves import Curves, Design
+from bayesmean.data.curves import Curves, Design, lattice
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
 from bayesmean.inference.estimation import estimate
@@ -103,13 +103,12 @@ def _smoothed(curves: Curves, log_variance: Floats, found: Residuals, space: Spl
     weight = np.bincount(pool, each)
     y, *where = (np.bincount(pool, x) / weight for x in (working, *(each * t.T)))
 
-    count, ones = len(y), np.ones(len(y), dtype=np.int64)
-    design = Design(np.column_stack(where), weight / weight.mean(), 0 * ones, np.zeros((count, 0)))
-    pooled = InMemory[Batch]([[Curves(design, y, ones, np.arange(count))]])
+    design = Design.plain(np.column_stack(where), weight / weight.mean())
+    pooled = InMemory[Batch]([[Curves.apart(design, y)]])
     mean = Mean(replace(space, order=min(space.order, 2)))
-    spline = estimate(Problem.of(pooled, 1, equalise=False), Model(mean, None, count), "ml")
+    spline = estimate(Problem.of(pooled, 1, equalise=False), Model(mean, None, len(y)), "ml")
 
-    grid = np.indices((nodes,) * space.dims).reshape(space.dims, -1).T / (nodes - 1)
+    grid = lattice(np.linspace(0, 1, nodes), space.dims)
     if not space.periodic:
         grid = grid.clip(t.min(axis=0), t.max(axis=0))
     values = spline.posterior.moments(Query(grid, np.ones((1, 1))))[0]

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.curves import offsets, ranges
+from bayesmean.data.curves import entry_columns
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.sampled import Sampled
 from bayesmean.solvers.blocks import Factored
 from bayesmean.solvers.knot_space import Conditional, over_curves
-from bayesmean.solvers.stacks import Stack, lay_out
+from bayesmean.solvers.stacks import lay_out
 
 #: Without a curve that alone determines part of the mean, its variance would be infinite.
 _LEAST_PRECISION = 1e-8
@@ -39,15 +39,11 @@ def _densities(
     rest[stack.diagonal] += 1 + _LEAST_PRECISION
     root, logdets = stack.square(rest).whitener()
     white = root @ (whitener @ stack.residuals(beta))
-    squares = np.bincount(_columns(stack), white.data**2) + factored.leftover
+    squares = (
+        np.bincount(entry_columns(stack.sizes, source.widths), white.data**2) + factored.leftover
+    )
     constants = factored.logdets - logdets + source.sizes * np.log(2 * np.pi * scale**2)
     return [(source.ids, -(squares + np.repeat(constants, source.widths)) / 2)]
-
-
-def _columns(stack: Stack) -> Ints:
-    """The column of each entry of y."""
-    widths = stack.y.columns
-    return ranges(np.repeat(offsets(widths)[:-1], stack.sizes), np.repeat(widths, stack.sizes))
 
 
 def replicates(problem: Problem, sampled: Sampled, rng: np.random.Generator) -> Floats:
@@ -58,7 +54,7 @@ def replicates(problem: Problem, sampled: Sampled, rng: np.random.Generator) -> 
     model, basis = sampled.likelihood.model, sampled.likelihood.basis
     whole = partial(lay_out, model=model, basis=basis, longest=problem.survey.longest)
     stacks = [stack for batch in problem.bundles.map(whole).gather() for stack in batch]
-    ids = np.concatenate([stack.source.ids[_columns(stack)] for stack in stacks])
+    ids = np.concatenate([s.source.ids[entry_columns(s.sizes, s.y.columns)] for s in stacks])
     t = np.concatenate([stack.per_entry(stack.source.design.t) for stack in stacks])
     out = np.empty((len(sampled.thetas), len(ids)))
     for row, theta, beta in zip(out, sampled.thetas, sampled.coefficients, strict=True):

@@ -18,7 +18,8 @@ from pytensor.graph.basic import Variable
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data import Axis
-from bayesmean.data.column import column, not_among
+from bayesmean.data.column import column
+from bayesmean.data.messages import not_among
 from bayesmean.model.effects import CurveEffect, Polynomial, Process, default_effect
 from bayesmean.model.hyperpriors import Parameter
 from bayesmean.model.kernels import SplinePrior

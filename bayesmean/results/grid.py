@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesmean._types import Floats
 from bayesmean.data import Axis
+from bayesmean.data.curves import lattice
 from bayesmean.data.lookup import Lookup, is_frame
 from bayesmean.inference.belief import Belief
 
@@ -51,13 +52,10 @@ class Grid:
     @staticmethod
     def _regular(axes: tuple[Axis, ...], u: Floats) -> "Grid":
         names = ["t"] if len(axes) == 1 else [axis.name for axis in axes]
-        mesh = np.meshgrid(*[u] * len(axes), indexing="ij")
         coords = {
             n: (n, axis.unscale(u), _about(axis)) for n, axis in zip(names, axes, strict=True)
         }
-        return Grid(
-            np.column_stack([x.ravel() for x in mesh]), dict.fromkeys(names, len(u)), coords
-        )
+        return Grid(lattice(u, len(axes)), dict.fromkeys(names, len(u)), coords)
 
     def label(
         self, values: Mapping[str, Floats], leading: Mapping[str, Any], **attrs: Any

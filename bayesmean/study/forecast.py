@@ -19,7 +19,7 @@ from scipy.special import stdtrit
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats
-from bayesmean.data.curves import Curves, Design
+from bayesmean.data.curves import Curves, Design, lattice
 from bayesmean.data.partitions import InMemory
 from bayesmean.inference.calibration import lam_posterior
 from bayesmean.inference.knots import basis_on
@@ -30,7 +30,7 @@ from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
 from bayesmean.model.mean import Mean, Query
 from bayesmean.solvers.blocks import Factored
 from bayesmean.solvers.knot_space import over_curves, quadratic_form
-from bayesmean.study.schedules import Schedule, lattice, scattered, times
+from bayesmean.study.schedules import Schedule, scattered, times
 
 #: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
 _SIDES = {1: (64, 128, 256, 512), 2: (14, 20, 28), 3: (7, 9)}
@@ -76,7 +76,7 @@ class Pilot:
         count, m, dims = t.shape
         points, zeros = t.reshape(-1, dims), np.zeros(count * m)
         noise = self._noise.variance(points, self.space.periodic) if self._noise else zeros + 1
-        design = Design(points, 1 / noise, zeros.astype(np.int64), np.empty((count * m, 0)))
+        design = Design.plain(points, 1 / noise)
         curves = Curves(design, zeros, np.full(count, m), np.arange(count))
         problem = Problem.of(InMemory([[curves]]), groups=1, equalise=False)
         model = replace(self.solution.model, mean=Mean(self.space))

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from bayesmean._types import Floats
+from bayesmean.data.curves import lattice
 from bayesmean.model.kernels import SplinePrior
 
 Schedule: TypeAlias = Literal["common", "even", "independent"]
@@ -43,11 +44,6 @@ def times(m: int, design: Schedule, space: SplinePrior) -> Floats:
 def common_times(m: int) -> Floats:
     """(m,) the times of the paper's common design, 2j / (2m + 1)."""
     return 2 * np.arange(1, m + 1) / (2 * m + 1)
-
-
-def lattice(axis: Floats, dims: int) -> Floats:
-    """(len(axis) ** dims, dims) every combination of these coordinates."""
-    return np.stack(np.meshgrid(*[axis] * dims, indexing="ij"), axis=-1).reshape(-1, dims)
 
 
 def scattered(count: int, dims: int) -> Floats:

@@ -55,10 +55,6 @@ class Average:
         freedom = fewest - 1 if calibrate else np.full(len(fewest), np.inf)
         return Student(query.loadings @ means, spread, freedom)
 
-    def states(self) -> tuple[()]:
-        """None: an average has no hyperparameters."""
-        return ()
-
     def fewest_times(self) -> tuple[Ints, Ints, Ints]:
         """For each block: its fewest distinct times in a group, its curves, and an id or -1."""
         fewest = [

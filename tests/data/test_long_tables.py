@@ -40,7 +40,7 @@ def test_rows_in_any_order_are_sorted_and_ties_kept(d):
 
 def test_independent_rows_keep_their_order():
     sample = read(t=[3, 1, 2, 1 + 1e-13], y=[1, 2, None, 4], curve=None)
-    assert sample.independent
+    assert sample.schema.curve_name is None
     assert isinstance(sample.labels, pd.RangeIndex)
     assert sample.curves().y.tolist() == [1, 2, 4]
     assert sample.source_rows.tolist() == [0, 1, 3]

@@ -28,7 +28,7 @@ def test_new_data_uses_the_fitted_scales(schema):
     new = pd.DataFrame({"t": [16, 4], "y": [1, 2], "sex": "m", "age": 30})
     sample = schema.encode(new)
     design = sample.curves().design
-    assert (sample.n, sample.independent) == (1, False)
+    assert sample.n == 1
     assert (design.t.ravel().tolist(), design.group.tolist()) == ([0.5, 2], [1, 1])
     assert_allclose(design.x, 0, atol=1e-14)
     assert design.weight.tolist() == [1, 1]

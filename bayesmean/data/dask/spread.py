@@ -19,8 +19,9 @@ from bayesmean.data.dask.cluster import OnDask
 from bayesmean.data.dask.outline import Frequencies, Outline
 from bayesmean.data.excerpt import Excerpt
 from bayesmean.data.partitions import Partitions
+from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
-from bayesmean.data.readers.reading import Long, find
+from bayesmean.data.readers.reading import find
 from bayesmean.data.sample import Sample, Schema
 
 _WORK = 3_000_000  # in one task: enough to outweigh scheduling it, and little memory
@@ -41,7 +42,6 @@ class Tally:
     n: int
     size: int
     dropped: int
-    independent: bool
     shares: int
     weight: float
     moments: Floats
@@ -69,7 +69,7 @@ def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[Excerpt, Partitio
             for share in range(tally.shares)
         ]
     )
-    excerpt = Excerpt(schema, n, size, dropped, tallies[0].independent, Curves.join(few))
+    excerpt = Excerpt(schema, n, size, dropped, Curves.join(few))
     return excerpt, batches.keep()
 
 
@@ -108,7 +108,7 @@ def _tally(sample: Sample) -> Tally:
             moments += [share @ x, share @ x**2]
             apart = [piece for piece in find_panels(part) if isinstance(piece, Curves)]
             shares = min(sum(map(work, apart)) // _WORK + 1, len(part.sizes))
-    return Tally(sample.n, sample.size, sample.dropped, sample.independent, shares, weight, moments)
+    return Tally(sample.n, sample.size, sample.dropped, shares, weight, moments)
 
 
 def _settled(provisional: Schema, tallies: list[Tally], n: int, size: int) -> Schema:

@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data.column import Column, listing
+from bayesmean.data.column import Column
 from bayesmean.data.curves import Curves, Design, Panel, Part
 from bayesmean.data.lookup import same_length
+from bayesmean.data.messages import listing
 from bayesmean.data.readers.request import Request
 from bayesmean.data.sample import Sample, Schema, checksum
 from bayesmean.data.table import Conditions, checked_weights, curve_ids
@@ -161,7 +162,6 @@ class Matrix:
             tuple(parts),
             census.labels.rename(schema.curve_name),
             dropped=values.size - int(census.sizes.sum()),
-            independent=False,
             source_rows=None,
             unread=(group[:0], Design(t[:0], np.ones(0), group[:0], x[:0])),
             borrowed=borrowed,

@@ -1,22 +1,19 @@
 """The one way in for the user's data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmean._types import Ints
-from bayesmean.data.column import Column, column, is_polars
+from bayesmean.data.column import column, is_polars
 from bayesmean.data.excerpt import refuse_dask
-from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, is_names, same_length
+from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, is_names
+from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.request import Request
 from bayesmean.data.readers.wide import curve_dimension, from_array, from_data_array, from_frame
-from bayesmean.data.sample import Sample, Schema
-from bayesmean.data.table import Table
+from bayesmean.data.sample import Sample
 
 
 def read(
@@ -35,21 +32,7 @@ def read(
 
     Readings that lack their value, time, group or a covariate are dropped and counted. The result
     shares no memory with the input, except that a matrix of 200 MB or more is read in place.
-
-    Args:
-        data: a long pandas or polars table, with ``y``; a matrix, wide frame or DataArray of
-            whole curves, without it; or None, if the other arguments hold the values.
-        t: the times: a column, a dimension or an array. For 2 or 3 axes, a list of names or an
-            array with a column for each. A wide frame's default is its column labels.
-        y: the values of long data.
-        curve: the curve of each row. Long data must give it; None says that the rows are
-            independent.
-        group: the level of each row, where each level has its own mean.
-        covariates: names, some perhaps marked by `smooth`; or a frame or mapping of arrays.
-        weights: the relative precision of each row, or of each cell of a matrix.
-        domain: (start, end) in the units of ``t``, or one such pair for each axis. The default
-            is the data's range. With ``period``, the cycle begins at its start.
-        period: the length of a cycle: a number, or a time span such as "24h".
+    The arguments are those of `bayesmean.fit`.
     """
     if on_dask(data):
         refuse_dask("This function")
@@ -128,36 +111,3 @@ def find(
     ids = wide.curve if ids is None else ids
     request = Request(wide.t, wide.y_name, ids, groups, terms, precisions, domain, period)
     return Matrix(wide.matrix, request, cell_weights)
-
-
-@dataclass(frozen=True)
-class Long:
-    """Data with one row for each reading, and the index of those rows if it has one."""
-
-    y: Column
-    request: Request
-    index: pd.Index | None
-
-    def in_use(self) -> tuple[Ints, Ints]:
-        """The positions of the usable readings among the request's times, and its other columns."""
-        rows = np.flatnonzero(self._table().usable)
-        return rows, rows
-
-    def sample(self, schema: Schema | None = None) -> Sample:
-        """The readings on the scales of a schema; by default their own."""
-        request, table, share = self.request, self._table(), None
-        used = table.used()
-        if table.curve is not None and used.curve is not None:
-            sizes = np.bincount(used.curve.codes, minlength=len(used.curve.labels))
-            table = replace(table, curve=table.curve.only(sizes > 0))
-            share = 1 / sizes[used.curve.codes] if request.covariates else None
-        weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
-        schema = schema or request.describe(used.times, used.conditions, share, weight_mean)
-        index = None if self.index is None else self.index.copy(deep=True)
-        return replace(schema.assemble(table), row_labels=index)
-
-    def _table(self) -> Table:
-        request, count = self.request, len(self.y)
-        same_length([*request.t, request.weights], count, "readings")
-        conditions = request.conditions(count, "readings")
-        return Table.of(request.times(), self.y, request.curve, conditions, request.weights)

@@ -10,8 +10,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bayesmean._types import Floats
-from bayesmean.data.column import Column, column, listing, not_among
+from bayesmean.data.column import Column, column
 from bayesmean.data.lookup import Lookup, covers, is_frame, is_name, is_names
+from bayesmean.data.messages import listing, not_among
 
 
 @dataclass(frozen=True)

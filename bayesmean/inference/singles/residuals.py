@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bayesmean._types import Floats
-from bayesmean.data.curves import Curves, Design, Part, offsets, ranges
+from bayesmean.data.curves import Curves, Design, Part, entry_columns, offsets, ranges
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
-from bayesmean.inference.singles.state import State, pieces, stacks_of
+from bayesmean.inference.singles.pieces import pieces, stacks_of
+from bayesmean.inference.singles.state import State
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.solvers.blocks import Factored
@@ -74,7 +75,7 @@ def residuals(solution: Solution, sample: Sample, longest: int) -> Residuals:
             source, factored = stack.source, Factored(stack, state.variances)
             entries = (_long if stack.compression else _short)(state, factored)
             widths = np.repeat(source.widths, source.sizes)
-            columns = ranges(np.repeat(offsets(source.widths)[:-1], source.sizes), widths)
+            columns = entry_columns(source.sizes, source.widths)
             rows = np.repeat(ranges(np.zeros_like(source.sizes), source.sizes), widths)
             out[:, starts[source.ids[columns]] + rows] = entries
 

@@ -1,27 +1,29 @@
-"""What all answers about single curves start from: small pieces of data, and the fitted state."""
+"""What all answers about single curves start from: the model at one or more values of theta."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.batches import find_panels
-from bayesmean.data.curves import Curves, Panel, Part
-from bayesmean.inference.belief import Source
 from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model, Variances
-from bayesmean.solvers.bundles import bundle, gram_root
+from bayesmean.solvers.bundles import gram_root
 from bayesmean.solvers.knot_space import KnotPosterior
 from bayesmean.solvers.posterior import Posterior
-from bayesmean.solvers.stacks import Stack, lay_out
 
-_READINGS = 8192  # in a piece of curves with designs of their own
-_VALUES = 1_000_000  # in a piece of a panel
+
+@runtime_checkable
+class Mixture(Protocol):
+    """A source that has a model of single curves: an exact fit, or draws from PyMC."""
+
+    def states(self) -> Sequence[tuple[Floats, Posterior]]:
+        """Equally weighted values of theta, each with the posterior of the mean given it."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,12 @@ class State:
     nudged: tuple[Variances, ...] = ()
 
     @staticmethod
-    def all_of(solution: Solution, source: Source) -> list["State"]:
-        """The equally weighted states of a source."""
+    def all_of(solution: Solution, mixture: Mixture) -> list["State"]:
+        """The equally weighted states of a mixture."""
         model = solution.model
         return [
             State(model, model.variances(theta), _on_knots(solution, theta, posterior))
-            for theta, posterior in source.states()
+            for theta, posterior in mixture.states()
         ]
 
     @staticmethod
@@ -112,39 +114,6 @@ class MeanAt:
     @cached_property
     def _term_of(self) -> Ints:
         return self.state.model.mean.term_of_coefficient(self._values.shape[1])
-
-
-def pieces(parts: Sequence[Part]) -> list[Part]:
-    """The same curves in pieces of bounded size, each with its readings sorted by time."""
-    found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
-    return [
-        piece
-        for part in found
-        for piece in (_slices(part) if isinstance(part, Panel) else runs(part, _READINGS))
-    ]
-
-
-def runs(curves: Curves, readings: int) -> Iterator[Curves]:
-    """Consecutive curves, about so many readings at a time."""
-    starts = curves.starts
-    firsts = np.flatnonzero(np.diff((starts[1:] - 1) // readings, prepend=-1))
-    for first, end in zip(firsts, np.append(firsts, len(curves.ids))[1:], strict=True):
-        rows, own = slice(starts[first], starts[end]), slice(first, end)
-        yield Curves(curves.design[rows], curves.y[rows], curves.sizes[own], curves.ids[own])
-
-
-def stacks_of(piece: Part, solution: Solution, state: State, longest: int) -> list[Stack]:
-    """A piece laid out as in the fit, but with a column for every curve."""
-    curves = bundle([piece], solution.standard, each_curve=True)
-    return lay_out(curves, solution.model, state.posterior.basis, longest)
-
-
-def _slices(panel: Panel) -> Iterator[Panel]:
-    order, step = np.lexsort(panel.design.t.T[::-1]), 1 + _VALUES // len(panel.design)
-    panel = replace(panel, design=panel.design[order], columns=panel.columns[order])
-    for first in range(0, len(panel.ids), step):
-        own = slice(first, first + step)
-        yield replace(panel, rows=panel.rows[own], ids=panel.ids[own])
 
 
 def _on_knots(solution: Solution, theta: Floats, posterior: Posterior) -> KnotPosterior:

@@ -19,7 +19,8 @@ from bayesmean.data.curves import Curves, Panel, Part, offsets
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
 from bayesmean.inference.belief import Student
-from bayesmean.inference.singles.state import MeanAt, State, pieces, runs, stacks_of
+from bayesmean.inference.singles.pieces import pieces, runs, stacks_of
+from bayesmean.inference.singles.state import MeanAt, State
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Mean
 from bayesmean.solvers import ragged

@@ -10,6 +10,7 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Curves
 from bayesmean.inference.singles.residuals import Residuals, residuals, tail
+from bayesmean.inference.singles.state import Mixture
 from bayesmean.results.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -86,12 +87,18 @@ class Checking(Fitted):
     def _scale(self) -> float:
         return self._solution.standard.scale
 
+    @property
+    def _mixture(self) -> Mixture:
+        source = self._target.source
+        assert isinstance(source, Mixture)
+        return source
+
     def _longest(self) -> int:
         return self._problem().longest(self._solution.basis)
 
     def _noise_variance(self, t: Floats) -> Floats:
-        """(q,) at (q, d) points, in units of y², averaged over the source's states."""
-        model, states = self._solution.model, self._target.source.states()
+        """(q,) at (q, d) points, in units of y², averaged over the states."""
+        model, states = self._solution.model, self._mixture.states()
         level = np.mean([model.variances(theta).sigma2 for theta, _ in states]) * self._scale**2
         return np.asarray(level * self._noise_shape(t))
 

@@ -234,7 +234,7 @@ class Predicting(Checking):
         return found, grid.t, weights[:, None] * functions[:, :k]
 
     def _states(self) -> list[State]:
-        return State.all_of(self._solution, self._target.source)
+        return State.all_of(self._solution, self._mixture)
 
     def _need_effect(self, purpose: str, otherwise: str = "") -> None:
         if self.curve_effect is None:
