@@ -33,7 +33,10 @@ class Point(Generic[T]):
 
 
 def minimise(
-    objective: Callable[[Floats], Point[T]], start: Floats, bounds: Floats, tolerance: float
+    objective: Callable[[Floats], Point[T]],
+    start: Floats | Point[T],
+    bounds: Floats,
+    tolerance: float,
 ) -> Point[T]:
     """Descend until a full step is expected to gain less than ``tolerance``.
 
@@ -43,7 +46,7 @@ def minimise(
     """
     low, high = bounds
     try:
-        point = objective(start.clip(low, high))
+        point = start if isinstance(start, Point) else objective(start.clip(low, high))
     except LinAlgError as error:
         raise ConvergenceError(_failure(f"could not start: {error}")) from error
     correction, reach = np.zeros_like(point.curvature), _LONGEST_STEP

@@ -1,4 +1,4 @@
-"""Fit on a few knots, then add more until the fit stops moving."""
+"""Fit on a few knots, then add more until, at the same hyperparameters, the fit stops moving."""
 
 import warnings
 from contextlib import suppress
@@ -13,7 +13,16 @@ from bayesmean.inference.knots import Candidates
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.pilot import pilot
 from bayesmean.inference.problem import ALWAYS_SHORT, Problem
-from bayesmean.inference.search import Optimum, climb, first_guess, maximise, rescan, with_tau
+from bayesmean.inference.search import (
+    Optimum,
+    bounds,
+    climb,
+    evaluate,
+    first_guess,
+    maximise,
+    rescan,
+    with_tau,
+)
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
 from bayesmean.solvers.blocks import Factored
@@ -63,7 +72,7 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
         if not needed and (moved < settled or (whole and _ample(conditional, candidates))):
             break
         if count >= most:
-            if needed or moved > 0.5:
+            if needed or 0.5 < moved < np.inf:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
             break
         wanted = max(2 * count, 2 * needed, int(5 * conditional.edf / model.mean.splines))
@@ -73,11 +82,13 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
         likelihood = problem.likelihood(model, candidates.basis(count))
         if needed and lam is None:
             theta = rescan(likelihood.at(theta), rescale=True)
-        # Finer knots can bring out another peak in lam, which on a line the misfit announces.
-        search = climb if line and not needed else maximise
-        optimum = search(likelihood, theta, lam, 5 * _TOLERANCE if line else 0.5)
-        if not candidates.exhausted(count):
-            moved = _movement(before, optimum.result[0].posterior)
+        optimum = evaluate(likelihood, theta.clip(*bounds(model, lam)))
+        exact = candidates.exhausted(count)
+        moved = np.inf if needed or exact else _movement(before, optimum.result[0].posterior)
+        if moved >= settled:
+            # Finer knots can bring out another peak in lam, which on a line the misfit announces.
+            search = climb if line and not needed else maximise
+            optimum = search(likelihood, optimum, lam, 5 * _TOLERANCE if line else 0.5)
     return optimum
 
 

@@ -1,5 +1,6 @@
 """The hyperparameters that maximise the marginal likelihood times their weak priors."""
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -68,24 +69,28 @@ def bounds(model: Model, lam: float | None) -> Floats:
     return limits
 
 
-def climb(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
-    """The optimum nearest to theta, with lam fixed if it is given."""
-
-    def objective(x: Floats) -> Optimum:
-        conditional = likelihood.at(x)
-        found = conditional.derivatives(curvature=True)
-        penalty, slope, curvature = likelihood.model.hyperprior.penalty(x)
-        total = found.information + _positive(found.bend) + np.diag(curvature)
-        return Point(
-            x, found.deviance + penalty, found.gradient + slope, total, (conditional, found)
-        )
-
-    return minimise(objective, theta, bounds(likelihood.model, lam), tolerance)
+def evaluate(likelihood: Likelihood, theta: Floats) -> Optimum:
+    """The objective of the search at theta."""
+    conditional = likelihood.at(theta)
+    found = conditional.derivatives(curvature=True)
+    penalty, slope, curvature = likelihood.model.hyperprior.penalty(theta)
+    total = found.information + _positive(found.bend) + np.diag(curvature)
+    value, gradient = found.deviance + penalty, found.gradient + slope
+    return Point(theta, value, gradient, total, (conditional, found))
 
 
-def maximise(likelihood: Likelihood, theta: Floats, lam: float | None, tolerance: float) -> Optimum:
-    """Climb from theta, and again if the likelihood has a higher peak at another lam."""
-    optimum = climb(likelihood, theta, lam, tolerance)
+def climb(
+    likelihood: Likelihood, start: Floats | Optimum, lam: float | None, tolerance: float
+) -> Optimum:
+    """The optimum nearest to the start, with lam fixed if it is given."""
+    return minimise(partial(evaluate, likelihood), start, bounds(likelihood.model, lam), tolerance)
+
+
+def maximise(
+    likelihood: Likelihood, start: Floats | Optimum, lam: float | None, tolerance: float
+) -> Optimum:
+    """Climb, and climb again if the likelihood has a higher peak at another lam."""
+    optimum = climb(likelihood, start, lam, tolerance)
     if lam is None:
         theta = rescan(optimum.result[0], rescale=False)
         if (theta != optimum.x).any():

@@ -70,7 +70,7 @@ class Stack:
     def sizes(self) -> Ints:
         return self.y.rows
 
-    @cached_property
+    @property
     def diagonal(self) -> Ints:
         return ragged.diagonal(self.sizes)
 
