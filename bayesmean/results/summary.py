@@ -119,6 +119,12 @@ def _data(fit: Fitted) -> Rows:
         counts = zip(schema.levels, survey.group_curves, strict=True)
         listed = ", ".join(f"{level} ({symbol} = {count:,})" for level, count in counts)
         yield "groups", f"{schema.group_name}: {listed}"
+        if 1 < sample.n < sum(survey.group_curves):
+            text = (
+                "Some curves are in several groups, as in a crossover study. If the ids only "
+                "start again in each group, give each subject its own."
+            )
+            yield "paired", text
     if schema.weight_name is not None:
         yield "weights", schema.weight_name
 

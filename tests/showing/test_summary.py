@@ -42,6 +42,13 @@ def test_dropout_from_a_common_design():
     assert rows(fit)["design"].startswith("common, with gaps")
 
 
+def test_ids_that_stand_in_two_groups_are_pointed_out(growth):
+    assert "paired" not in rows(growth)
+    data = bm.simulate(n=20, m=6, seed=0)
+    data = data.assign(arm=data.curve // 10, curve=data.curve % 10)
+    assert "crossover" in rows(bm.fit(data, t="t", y="y", curve="curve", group="arm"))["paired"]
+
+
 def test_dropout_is_explained_only_where_curves_end_early():
     data = bm.simulate(n=80, m=6, design="independent", seed=0)
     columns = {"t": "t", "y": "y", "curve": "curve"}
