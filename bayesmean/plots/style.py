@@ -1,6 +1,5 @@
 """The look that all plots share, and the placing of the user's times on an axis."""
 
-import datetime as dt
 from typing import Any
 
 import matplotlib.dates
@@ -87,12 +86,13 @@ def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:
 
 
 def _one_day(days: Floats, drawn: Floats, zone: Any) -> bool:
-    """Whether all that is on the axis runs from one midnight to the next, as a daily cycle does."""
+    """Whether all that is on the axis fills most of one calendar day, as a daily cycle does."""
     first, last = days.min(initial=drawn[0]), days.max(initial=drawn[1])
     dates: Any = matplotlib.dates
-    return bool(0.9 < last - first < 1.1) and all(
-        end.time() == dt.time() for end in dates.num2date([first, last], zone)
-    )
+    if not 0.75 < last - first < 1.1:
+        return False
+    start, end = dates.num2date([first + 1e-6, last - 1e-6], zone)
+    return bool(start.date() == end.date())
 
 
 def _span_unit(longest: pd.Timedelta) -> str:
