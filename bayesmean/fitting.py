@@ -61,7 +61,7 @@ def fit(
         lam: the smoothing parameter: "ml" (marginal likelihood), "cv" (leave one curve out),
             "gcv", or a number, which is the paper's lambda for time rescaled to [0, 1].
         curve_effect: a sum of `bayesmean.effects`, or None for the paper's estimator (16).
-            "auto" is ``Polynomial(3) + Matern(1.5)`` (for surfaces ``Polynomial(1)``), or None
+            "auto" is ``Polynomial(3) + Matern(1.5)`` (of degree 1 on a surface), or None
             where there is only one curve or one reading in each.
         group: gives each of its levels a mean of its own. It may vary within a curve.
         covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time.
