@@ -12,8 +12,8 @@ from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fit import Fit
+from bayesmean.results.idata import band
 from bayesmean.results.plotting import plot_band
-from bayesmean.results.posterior import band
 from bayesmean.results.two_stage import TwoStage
 from bayesmean.staging import two_stage
 from bayesmean.study.rates import minimax_rate, phase_boundary

@@ -17,7 +17,7 @@ from bayesmean.inference.predictive import by_id_and_time, held_out_densities, r
 from bayesmean.inference.sampled import Draws, Sampled
 from bayesmean.results.fitted import Fitted
 from bayesmean.results.grid import NO_POINTS, Grid
-from bayesmean.results.posterior import DRAWS, inference_data
+from bayesmean.results.idata import DRAWS, inference_data
 from bayesmean.solvers.knot_space import Conditional
 
 if TYPE_CHECKING:
