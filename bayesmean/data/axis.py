@@ -116,7 +116,8 @@ class Axis:
         times = times.where(at != 1, self.end)
         if self._on_local_clock:
             times = _localize(times, self.like.tz)
-        return pd.Index(times, name=self.name)
+        named: pd.Index = pd.Index(times, name=self.name)
+        return named
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values from which `from_dict` rebuilds the axis."""

@@ -216,7 +216,8 @@ class Column:
             self.refuse(np.append(parsed.isna(), False)[codes], remedy)
         if parsed.dtype.kind == "i":
             parsed = parsed.astype("Int64")
-        return pd.Index(parsed.array.take(codes, allow_fill=True))
+        rows: pd.Index = pd.Index(parsed.array.take(codes, allow_fill=True))
+        return rows
 
     def _dates(self, codes: Ints, text: pd.Index, cyclic: bool) -> pd.Index:
         text = text.where(text.str.match(_ISO_DATE.pattern), "?")

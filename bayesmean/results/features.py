@@ -20,7 +20,8 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
     tails = (1 - check_prob(prob)) / 2, (1 + prob) / 2
     low, high = _range(axis, between)
     cyclic = axis.periodic and high - low >= 1
-    u = np.linspace(low, low + 1 if cyclic else high, _count(target), endpoint=not cyclic)
+    span = 1.0 if cyclic else high - low
+    u = np.linspace(low, low + span, _count(target, span), endpoint=not cyclic)
     belief = target.belief(u[:, None], deriv, joint=True, calibrate=True)
     time, height = _highest(sign * belief.estimate, u, cyclic)
     draws = sign * belief.draws(_DRAWS, np.random.default_rng(0))
@@ -54,7 +55,8 @@ def area(target: Target, between: Any, prob: float) -> xr.Dataset:
     low, high = _range(axis, between)
     # Gauss's two-point rule. Whole cycles are counted, so that its nodes span at most one.
     cycles, rest = divmod(high - low, 1.0) if axis.periodic else (0.0, high - low)
-    edges = np.union1d(np.linspace(0, 1 if cycles else rest, _count(target) // 2), [rest])
+    span = 1.0 if cycles else rest
+    edges = np.union1d(np.linspace(0, span, _count(target, span) // 2), [rest])
     widths = np.diff(edges)
     nodes = edges[:-1, None] + widths[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
     weights = widths / 2 * (cycles + (edges[:-1] < rest)) * axis.length
@@ -79,8 +81,15 @@ def stretches(target: Target, t: Any, prob: float) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _count(target: Target) -> int:
-    return min(2 * len(target.grid(None).t) - 1, 2001, MOST_JOINT // len(target.loadings))
+def _count(target: Target, span: float) -> int:
+    """How many points stand for the curve over this share of the domain."""
+    count = min(2 * len(target.grid(None).t) - 1, 2001, MOST_JOINT // len(target.loadings))
+    if (detail := target.detail * min(span, 1.0)) > count:
+        raise ValueError(
+            f"The curve has about {detail:,.0f} degrees of freedom over this range, more than "
+            f"{count:,} points can follow. Pass between=(start, end) for a shorter range."
+        )
+    return count
 
 
 def _range(axis: Axis, between: Any) -> tuple[float, float]:

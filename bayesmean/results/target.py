@@ -41,8 +41,13 @@ class Target:
         """The dimensions that come before the points."""
         return {} if self.groups is None else {"group": self.groups}
 
+    @property
+    def detail(self) -> float:
+        """The effective degrees of freedom of one spline."""
+        return self.solution.edf / self.solution.model.mean.splines
+
     def grid(self, t: Any) -> Grid:
-        return Grid.of(self.schema.axes, t, self.solution.edf / self.solution.model.mean.splines)
+        return Grid.of(self.schema.axes, t, self.detail)
 
     def axis(self, purpose: str) -> Axis:
         """The one axis of time, for something that has no meaning on a surface."""

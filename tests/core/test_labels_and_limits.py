@@ -56,6 +56,14 @@ def test_areas_and_peaks_hold_over_many_cycles(table):
     assert float(fit.peak(between=(0, 400))["height"]) == pytest.approx(float(fit.peak()["height"]))
 
 
+def test_a_curve_too_fine_for_the_quadrature_is_refused():
+    t = np.linspace(0, 1, 8000)
+    fit = bm.fit(t=t, y=np.cos(2 * np.pi * 999 * t), curve=None, lam=0)
+    with pytest.raises(ValueError, match="shorter range"):
+        fit.area()
+    assert float(fit.area((0, 20 / 999))["estimate"]) == pytest.approx(0, abs=1e-5)
+
+
 def test_the_dense_solver_agrees_on_a_single_curve():
     lone = bm.simulate(1, 80, seed=0)
     fast, dense = (bm.fit(lone, **COLUMNS, solver=solver) for solver in ("auto", "dense"))
