@@ -54,7 +54,7 @@ def minimise(
         x, gradient = point.x, point.gradient
         free = ~(((x <= low) & (gradient >= 0)) | ((x >= high) & (gradient <= 0)))
         step, gain = _step(gradient, point.curvature + correction, free, reach)
-        if gain < tolerance:
+        if gain < tolerance or np.abs(gradient[free]).max() < _FLAT / 10:  # or on a plateau
             return point
         try:
             trial = objective((x + step).clip(low, high))

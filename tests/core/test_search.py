@@ -55,6 +55,12 @@ def test_variance_components_are_recovered():
     assert_allclose(found, [0.5, 2, 1.5, 0.2], rtol=0.06)
 
 
+def test_the_search_settles_where_the_likelihood_levels_off_at_the_interpolant():
+    y = [2.561, 1.513, 1.183, 1.13, -0.234, -1.735, -1.94, -0.955, -0.04, 0.974, 2.393, 3.802]
+    t = np.linspace(0, 1, 12)
+    assert bm.fit(t=t, y=y, curve=None).mean(t).values == pytest.approx(y, abs=1e-3)
+
+
 def test_a_failed_search_raises(monkeypatch):
     monkeypatch.setattr(newton, "_MOST_STEPS", 2)
     with pytest.raises(bm.ConvergenceError, match="without settling"):
