@@ -118,7 +118,9 @@ def _unsettled(variables: xr.Dataset) -> list[str]:
     moving = variables[[name for name, x in variables.items() if not _constant(x)]]
     found = []
     if moving.sizes["chain"] > 1:
-        r_hat, name = max((float(x.max()), name) for name, x in az.rhat(moving).items())
+        with np.errstate(divide="ignore", invalid="ignore"):  # stuck chains can give NaN
+            worst = az.rhat(moving).max().fillna(np.inf)
+        r_hat, name = max((float(x), name) for name, x in worst.items())
         if r_hat > _HIGHEST_R_HAT:
             found.append(f"R-hat is {r_hat:.3f} for {name}, above {_HIGHEST_R_HAT}")
     ess, name = min((float(x.min()), name) for name, x in az.ess(moving).items())
