@@ -122,6 +122,13 @@ def test_a_seed_repeats_in_one_process_and_in_two(fit, briefly):
     xr.testing.assert_equal(runs[0].posterior["mu"], runs[1].posterior["mu"])
 
 
+def test_nutpie_finds_the_same_posterior(fit, idata, briefly):
+    other = briefly(fit, 250, tune=100, nuts_sampler="nutpie", t=[10], log_likelihood=False)
+    ours, theirs = idata.posterior["sigma"], other.posterior["sigma"]
+    assert abs(theirs.mean() - ours.mean()) < 0.4 * ours.std()
+    assert float(theirs.std() / ours.std()) == pytest.approx(1, abs=0.3)
+
+
 def test_default_priors_follow_the_units_and_are_printed(table, held, capsys, monkeypatch):
     fit = bm.fit(table, t="t", y="y", curve="id")
     other = bm.fit(table.assign(y=1000 * table["y"], t=table["t"] / 4), t="t", y="y", curve="id")
