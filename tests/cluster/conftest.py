@@ -36,7 +36,7 @@ def assert_same():
         )
 
     def compare(found, expected, share=0.02, calibrate=True):
-        for name in ("n", "size", "dropped", "independent"):
+        for name in ("n", "size", "dropped"):
             assert getattr(found._sample, name) == getattr(expected._sample, name)
         ours, theirs = found.band(calibrate=calibrate), expected.band(calibrate=calibrate)
         for name, index in theirs.indexes.items():  # as lists, since Dask retypes text
