@@ -94,7 +94,7 @@ def fit(
         if noise == "varying":
             sample, solution, shape = fit_varying(sample, solve)
         else:
-            solution, shape = solve(sample)[1], None
+            solution, shape = solve(sample), None
         if solver == "dense":
             solution = densely(solution, sample.curves())
     return Fit._of(sample, solution, lam, shape)
@@ -107,7 +107,7 @@ def _fit_on_dask(
 
     with task("Fitting"):
         excerpt, spread = read_spread(data, arguments)
-        solution = _solve(_model(excerpt, order, effect), lam, excerpt, spread)[1]
+        solution = _solve(_model(excerpt, order, effect), lam, excerpt, spread)
     return Fit._of(excerpt, solution, lam)
 
 
@@ -124,13 +124,13 @@ def _model(sample: Sample | Excerpt, order: int, curve_effect: CurveEffect | str
 
 def _solve(
     model: Model, lam: Lam, sample: Sample | Excerpt, spread: Partitions[Batch] | None = None
-) -> tuple[Problem, Solution]:
+) -> Solution:
     """Fit a sample, or the batches that are spread over a cluster behind an excerpt."""
     pieces = batches(sample) if isinstance(sample, Sample) else spread
     assert pieces is not None
     problem = Problem.of(pieces, model.mean.groups, equalise=model.effect is None)
     try:
-        return problem, estimate(problem, model, lam, state_space=spread is None)
+        return estimate(problem, model, lam, state_space=spread is None)
     except CollinearError as error:
         raise ValueError(_collinear(sample.schema, model.mean.prior.order, error.terms)) from None
 

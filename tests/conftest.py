@@ -18,3 +18,9 @@ def _quiet_and_on_one_thread():
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def always_compress(monkeypatch):
+    """Treat long curves as if there were too many to take whole."""
+    monkeypatch.setattr("bayesmean.inference.refinement._AFFORDABLE", 0)

@@ -15,6 +15,7 @@ Batch: TypeAlias = Sequence[Part]
 
 _WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
 _MOST_BATCHES = 64
+_LARGE = 200  # times in a panel that is worth a thread of its own
 
 
 def batches(sample: Sample) -> InMemory[Batch]:
@@ -23,7 +24,8 @@ def batches(sample: Sample) -> InMemory[Batch]:
     found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
     panels = [part for part in found if isinstance(part, Panel)]
     if len(panels) == len(found):
-        return InMemory([panels])
+        large = max(len(panel.design) for panel in panels) > _LARGE
+        return InMemory([[panel] for panel in panels] if large else [panels])
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
     n = len(curves.sizes)
     count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.1)), _MOST_BATCHES, n)

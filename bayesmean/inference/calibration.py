@@ -7,7 +7,7 @@ The plain covariance is the data's share, P A P, plus the prior's. The default b
    (the leverage-corrected cluster sandwich, CR2), and the model's, resized to agree with it on
    average over the domain;
 3. lets the smoothing bias that groups share cancel in their contrast;
-4. has Student-t tails, with degrees of freedom from the numbers of curves.
+4. has Student-t tails, with degrees of freedom from the effective numbers of curves.
 """
 
 from dataclasses import dataclass
@@ -15,14 +15,16 @@ from functools import partial
 
 import numpy as np
 
-from bayesmean._types import Bools, Floats, Ints
+from bayesmean._types import Bools, Floats
+from bayesmean.data.curves import offsets
 from bayesmean.inference.spectrum import SHIFTS, Spectrum
 from bayesmean.model.mean import Mean, Query
 from bayesmean.solvers.basis import Basis
 from bayesmean.solvers.blocks import Factored
 from bayesmean.solvers.knot_space import Conditional, between_knots, over_curves, quadratic_form
+from bayesmean.solvers.ragged import Ragged
 
-_FEWEST_CURVES = 3  # in a group, for its residuals to say anything of its spread
+_FEWEST_CURVES = 2.7  # behind a term, for its residuals to say anything of its spread
 _MOST_TERMS = 30  # of the series for (I - H)^(-1/2), which also caps it at a leverage of one
 
 
@@ -34,7 +36,7 @@ class Calibration:
         modelled, observed: (K, K) the data's share of the covariance, by the model and by CR2.
         added: (K, K) the change from not knowing the hyperparameters, and from shared shapes.
         added_tau2: (lams,) the same for the variance between the knots.
-        group_curves: (groups,) curves in each group.
+        support: (J,) the effective number of curves behind each term of the mean.
         n: curves in all.
     """
 
@@ -44,7 +46,7 @@ class Calibration:
     observed: Floats
     added: Floats
     added_tau2: Floats
-    group_curves: Ints
+    support: Floats
     n: int
 
     def correction(self, query: Query, joint: bool) -> tuple[Floats, Floats]:
@@ -52,7 +54,7 @@ class Calibration:
         values = self.basis.values(query.t, query.deriv)
         rows, count = self.mean.rows(query, values), len(query.t)
         modelled, observed = self._averages(query.deriv)
-        small = np.flatnonzero(self.group_curves < _FEWEST_CURVES)
+        small = np.flatnonzero(self.support < _FEWEST_CURVES)
         trusted = ~query.loadings[:, small].any(axis=1)
         by_model, by_data = (quadratic_form(query.loadings, m, False) for m in (modelled, observed))
         ratio = np.divide(by_data, by_model, out=np.ones(len(by_data)), where=by_model > 0)
@@ -80,10 +82,10 @@ class Calibration:
         return modelled, observed
 
     def _freedom(self, loadings: Floats, variances: Floats, trusted: Bools) -> Floats:
-        """Satterthwaite's degrees of freedom over the groups that each function draws on."""
+        """Satterthwaite's degrees of freedom over the terms that each function draws on."""
         groups, covariates = self.mean.groups, self.mean.terms - self.mean.groups
-        shares = loadings[:, :groups] ** 2 * variances[:groups]
-        spread = shares**2 @ (1 / (self.group_curves - 1).clip(1))
+        shares = loadings**2 * variances
+        spread = shares**2 @ (1 / (self.support - 1).clip(1))
         most = max(self.n - 1 - covariates, 1)
         own = np.divide(
             shares.sum(axis=1) ** 2, spread, out=np.full(len(shares), 1.0 * most), where=spread > 0
@@ -93,7 +95,6 @@ class Calibration:
 
 def calibrate(
     conditional: Conditional,
-    group_curves: Ints,
     n: int,
     average_lam: bool,
     shifts: Floats | None = None,
@@ -121,8 +122,29 @@ def calibrate(
     if mean.groups > 1:
         added = added + _shared_shape(conditional, (modelled + observed) / 2)
     return Calibration(
-        mean, likelihood.basis, modelled, observed, added, added_tau2, group_curves, n
+        mean, likelihood.basis, modelled, observed, added, added_tau2, _support(conditional), n
     )
+
+
+def _support(conditional: Conditional) -> Floats:
+    """(J,) (sum v)^2 / sum v^2, where v is a curve's share in the variance of a term's average.
+
+    It is n for n equal curves, and near one for a covariate that sets only one curve apart.
+    """
+    mean, basis = conditional.likelihood.model.mean, conditional.likelihood.basis
+    average = basis.values(basis.knots).mean(axis=0, keepdims=True)
+    directions = (
+        conditional.covariance @ mean.expand(np.eye(mean.terms), average.repeat(mean.terms, 0)).T
+    )
+    first, second = over_curves(conditional.factored, partial(_shares, directions))
+    return np.asarray(first**2 / second)
+
+
+def _shares(directions: Floats, factored: Factored) -> Floats:
+    stack = factored.stack
+    white = factored.whitener @ Ragged.split(stack.rows.times(directions), stack.sizes)
+    shares = np.add.reduceat(white.stacked() ** 2, offsets(stack.sizes)[:-1])
+    return np.array([stack.source.counts @ shares, stack.source.counts @ shares**2])
 
 
 def _shared_shape(conditional: Conditional, noise: Floats) -> Floats:

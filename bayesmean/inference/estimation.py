@@ -9,7 +9,7 @@ from bayesmean._types import Floats
 from bayesmean.data.batches import taken_apart
 from bayesmean.data.curves import Curves, Design
 from bayesmean.data.partitions import InMemory
-from bayesmean.inference.calibration import Calibration, calibrate
+from bayesmean.inference.calibration import calibrate
 from bayesmean.inference.held_out import by_cross_validation, by_gcv
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.plain import PlainLikelihood
@@ -17,10 +17,12 @@ from bayesmean.inference.problem import Problem
 from bayesmean.inference.refinement import MOST_KNOTS, most_knots, refine
 from bayesmean.inference.search import Optimum
 from bayesmean.inference.solution import Solution
+from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
 from bayesmean.solvers.basis import Basis
-from bayesmean.solvers.bundles import Standard
+from bayesmean.solvers.bundles import Standard, bundle
 from bayesmean.solvers.dense import DensePosterior
+from bayesmean.solvers.knot_space import Likelihood
 from bayesmean.solvers.posterior import Posterior
 from bayesmean.solvers.state_space import Series, StateSpacePosterior
 
@@ -58,9 +60,10 @@ def _in_knot_space(problem: Problem, model: Model, lam: float | None, estimated:
         problem.standard,
         optimum.x,
         conditional.posterior,
-        calibrate(conditional, survey.group_curves, survey.n, estimated, shifts),
+        calibrate(conditional, survey.n, estimated, shifts),
         conditional.deviance,
         conditional.edf,
+        conditional.likelihood.longest,
         theta_covariance=theta_covariance,
     )
 
@@ -85,30 +88,37 @@ def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated
 
     count = candidates.rounded(int(2.5 * edf) + 10, MOST_KNOTS)
     if candidates.exhausted(count) or count > 1.5 * edf:
-        basis = candidates.basis(count)
-        conditional = _binned(problem, likelihood.series, basis).likelihood(model, basis).at(theta)
-        calibration = calibrate(conditional, survey.group_curves, survey.n, estimated)
-    else:  # no affordable basis can follow this mean, so its residuals there would mislead
-        basis = candidates.basis(20)
-        none = np.zeros((len(basis), len(basis)))
-        calibration = Calibration(
-            model.mean, basis, none, none, none, np.zeros(1), survey.group_curves, survey.n
-        )
-    return Solution(model, survey, problem.standard, theta, posterior, calibration, best.value, edf)
+        on_basis = _binned(problem, likelihood.series, candidates.basis(count), model)
+    else:  # no affordable basis can follow this mean, so calibrate its broad shape alone
+        on_basis, estimated = _about(posterior, problem, candidates.basis(200), model), False
+    calibration = calibrate(on_basis.at(theta), survey.n, estimated)
+    fit = theta, posterior, calibration, best.value, edf, on_basis.longest
+    return Solution(model, survey, problem.standard, *fit)
 
 
-def _binned(problem: Problem, series: Series, basis: Basis) -> Problem:
+def _about(
+    posterior: StateSpacePosterior, problem: Problem, basis: Basis, model: Model
+) -> Likelihood:
+    """The likelihood of the residuals from a posterior's mean."""
+    times = posterior.series.t
+    fitted = posterior.moments(Query(times[:, None], np.ones((1, 1))))[0]
+    residuals = problem.bundles.map(lambda b: b.less(np.interp(b.design.t[:, 0], times, fitted)))
+    return problem.likelihood(model, basis, residuals)
+
+
+def _binned(problem: Problem, series: Series, basis: Basis, model: Model) -> Likelihood:
     """Very many independent rows averaged in narrow bins, whose residuals calibrate as well."""
     survey, bins = problem.survey, max(_FEWEST_BINS, 100 * len(basis))
     heavy = series.weight.max() * bins > series.weight.sum()
     if survey.n < survey.size or len(series.t) < 3 * bins or heavy:
-        return problem
+        return problem.likelihood(model, basis)
     knots = basis.knots[:, 0]
     edges = np.interp(np.arange(0, len(knots) - 1, 1 / 32), np.arange(len(knots)), knots)
     by_rank = np.arange(0, len(series.t), len(series.t) // bins)
     merged = series.merge(np.union1d(by_rank, np.searchsorted(series.t[:-1], edges)))
     rows = Curves.apart(Design.plain(merged.t[:, None], merged.weight), merged.y)
-    return Problem(InMemory([[rows]]), survey, Standard(0.0, 1.0, None))
+    binned = bundle([rows], Standard(0.0, 1.0, None))
+    return problem.likelihood(model, basis, InMemory([binned]))
 
 
 def _validated(problem: Problem, model: Model, method: Lam) -> float:

@@ -62,7 +62,7 @@ class NoiseShape:
 
 
 def fit_varying(
-    sample: Sample, solve: Callable[[Sample], tuple[Problem, Solution]]
+    sample: Sample, solve: Callable[[Sample], Solution]
 ) -> tuple[Sample, Solution, NoiseShape]:
     """The reweighted sample, its solution and v, once refitting no longer moves v."""
     curves, schema = sample.curves(), sample.schema
@@ -71,8 +71,8 @@ def fit_varying(
     pace, previous = 1.0, np.zeros(sample.size)
     for _ in range(_MOST_ROUNDS):
         weighted = shape.weigh(sample)
-        problem, solution = solve(weighted)
-        found = residuals(solution, weighted, problem.longest(solution.basis))
+        solution = solve(weighted)
+        found = residuals(solution, weighted, solution.longest)
         before = np.log(shape.variance(t, schema.periodic))
         gap = _smoothed(curves, before, found, solution.model.mean.prior) - shape.log_variance
         # Scoring overshoots upwards: where z^2 averages 1 + gap, v is too small by that factor.

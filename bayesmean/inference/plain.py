@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.data.curves import offsets, ranges
+from bayesmean.data.curves import offsets
 from bayesmean.inference.newton import Point, minimise
 from bayesmean.inference.problem import Problem
 from bayesmean.model.model import LOG_LAM_BOUNDS, NOISE_FLOOR
@@ -105,7 +105,7 @@ def _rows(bundle: Bundle) -> tuple[Floats, Floats, Floats, float, float]:
     if bundle.counts.max() == 1:
         return t, bundle.y, weight, 0.0, float(np.log(weight).sum())
     counts, widths = (np.repeat(x, bundle.sizes) for x in (bundle.counts, bundle.widths))
-    loading = bundle.loading[ranges(np.repeat(offsets(bundle.widths)[:-1], bundle.sizes), widths)]
+    loading = bundle.entry_loadings
     starts = offsets(widths)[:-1]
     means = np.add.reduceat(bundle.y * loading, starts) / counts
     squares = np.add.reduceat((bundle.y - np.repeat(means, widths) * loading) ** 2, starts)

@@ -15,7 +15,7 @@ from bayesmean.solvers.knot_space import Likelihood
 from bayesmean.solvers.stacks import lay_out
 
 ALWAYS_SHORT = 64  # readings in a curve
-_CHEAP = 3e7  # the sum of cubed block sizes up to which nothing is compressed
+_CHEAP = 3e7  # the work up to which nothing is compressed
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,14 @@ class Problem:
 
     Attributes:
         each_curve: keep a column for every curve, for answers that are wanted curve by curve.
+        short: curves of up to so many readings are never compressed.
     """
 
     batches: Partitions[Batch]
     survey: Survey
     standard: Standard
     each_curve: bool = False
+    short: int = ALWAYS_SHORT
 
     @staticmethod
     def of(batches: Partitions[Batch], groups: int, equalise: bool) -> "Problem":
@@ -43,19 +45,25 @@ class Problem:
         return self.batches.map(gather).keep()
 
     @cached_property
-    def _cheap(self) -> bool:
-        return self.survey.longest <= ALWAYS_SHORT or self.bundles.map(_work).total() <= _CHEAP
+    def work(self) -> float:
+        """About how many multiplications a pass takes if no curve is compressed."""
+        return self.bundles.map(_work).total()
 
     def longest(self, basis: Basis) -> int:
         """The most readings that a curve can have without being compressed."""
-        return self.survey.longest if self._cheap else max(ALWAYS_SHORT, 3 * len(basis) // 2)
+        if self.survey.longest <= self.short or self.work <= _CHEAP:
+            return self.survey.longest
+        return max(self.short, 3 * len(basis) // 2)
 
-    def likelihood(self, model: Model, basis: Basis) -> Likelihood:
-        """The likelihood of these data on a basis."""
+    def likelihood(
+        self, model: Model, basis: Basis, bundles: Partitions[Bundle] | None = None
+    ) -> Likelihood:
+        """The likelihood on a basis: of these data, or of other bundles in their place."""
         longest = self.longest(basis)
-        stacks = self.bundles.map(partial(lay_out, model=model, basis=basis, longest=longest))
-        return Likelihood(model, basis, stacks.keep(), self.survey.size)
+        laid_out = partial(lay_out, model=model, basis=basis, longest=longest)
+        stacks = (bundles or self.bundles).map(laid_out).keep()
+        return Likelihood(model, basis, stacks, self.survey.size, longest)
 
 
 def _work(blocks: Bundle) -> float:
-    return float((blocks.sizes.astype(np.float64) ** 3).sum())
+    return float(blocks.sizes.astype(np.float64) ** 2 @ (blocks.sizes + 4 * blocks.widths))

@@ -15,7 +15,6 @@ from bayesmean.inference.pilot import pilot
 from bayesmean.inference.problem import ALWAYS_SHORT, Problem
 from bayesmean.inference.search import (
     Optimum,
-    bounds,
     climb,
     evaluate,
     first_guess,
@@ -40,6 +39,7 @@ from bayesmean.solvers.stacks import Stack
 MOST_KNOTS = 2048
 MOST_COEFFICIENTS = 4096
 _MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
+_AFFORDABLE = 1e10  # multiplications in a pass
 _TOLERANCE = 5e-3  # in deviance; under a tenth of a standard error in any hyperparameter
 
 
@@ -67,7 +67,7 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     moved = np.inf
     while not candidates.exhausted(count):
         conditional = optimum.result[0]
-        whole = problem.longest(conditional.likelihood.basis) >= problem.survey.longest
+        whole = conditional.likelihood.longest >= problem.survey.longest
         needed = _knots_needed(conditional, count) if line else 0
         if not needed and (moved < settled or (whole and _ample(conditional, candidates))):
             break
@@ -75,20 +75,25 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
             if needed or 0.5 < moved < np.inf:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
             break
-        wanted = max(2 * count, 2 * needed, int(5 * conditional.edf / model.mean.splines))
+        for_mean = int(5 * conditional.edf / model.mean.splines)
+        wanted, afresh = max(2 * count, 2 * needed, for_mean), bool(needed)
+        if line and not whole and _better_whole(problem, wanted):
+            problem = replace(problem, short=problem.survey.longest)
+            wanted, afresh = max(for_mean, 40), True
         count = candidates.rounded(wanted, most)
         theta, before = optimum.x, conditional.posterior
         del optimum, conditional, likelihood  # free the coarse layout before making the next
         likelihood = problem.likelihood(model, candidates.basis(count))
-        if needed and lam is None:
-            theta = rescan(likelihood.at(theta), rescale=True)
-        optimum = evaluate(likelihood, theta.clip(*bounds(model, lam)))
-        exact = candidates.exhausted(count)
-        moved = np.inf if needed or exact else _movement(before, optimum.result[0].posterior)
-        if moved >= settled:
-            # Finer knots can bring out another peak in lam, which on a line the misfit announces.
-            search = climb if line and not needed else maximise
-            optimum = search(likelihood, optimum, lam, 5 * _TOLERANCE if line else 0.5)
+        if afresh:
+            theta = rescan(likelihood.at(theta), rescale=True) if lam is None else theta
+            optimum = maximise(likelihood, theta, lam, _TOLERANCE)
+        else:
+            optimum = evaluate(likelihood, theta)
+        moved = _movement(before, optimum.result[0].posterior)
+        if not line and (moved >= settled or candidates.exhausted(count)):
+            optimum = maximise(likelihood, optimum, lam, 0.5)
+        elif line and (moved >= settled or candidates.exhausted(count) or whole):
+            optimum = climb(likelihood, optimum, lam, _TOLERANCE)
     return optimum
 
 
@@ -97,6 +102,11 @@ _UNRESOLVED = (
     "its band too narrow there. Fit shorter stretches of t, or fewer groups at a time; or use "
     "curve_effect=None, which for one mean over plain time has a knot at every time."
 )
+
+
+def _better_whole(problem: Problem, knots: int) -> bool:
+    """Whether to stop compressing curves that ask for so many knots. Whole, they need none."""
+    return 5 * knots > problem.survey.longest and problem.work < _AFFORDABLE
 
 
 def _first_count(problem: Problem, candidates: Candidates, model: Model, most: int) -> int:

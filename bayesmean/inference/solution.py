@@ -26,6 +26,7 @@ class Solution:
     Attributes:
         theta: the hyperparameters.
         deviance: -2 log marginal likelihood.
+        longest: curves with more readings than this are compressed on `basis`.
         interpolant: for lam = 0, the limit whose mean is the estimate. The rest then describes
             the fit by marginal likelihood, and a band is the error of the interpolant under it.
         theta_covariance: Laplace's covariance of theta from log sigma on, given a curve effect.
@@ -39,6 +40,7 @@ class Solution:
     calibration: Calibration
     deviance: float
     edf: float
+    longest: int
     interpolant: Posterior | None = None
     theta_covariance: Floats | None = None
 

@@ -45,7 +45,9 @@ class Fitted(Estimate):
 
     def _problem(self, each_curve: bool = False, purpose: str = "This method") -> Problem:
         sample, solution = self._whole(purpose), self._solution
-        return Problem(batches(sample), solution.survey, solution.standard, each_curve)
+        return Problem(
+            batches(sample), solution.survey, solution.standard, each_curve, solution.longest
+        )
 
     @property
     def lam(self) -> float:

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from bayesmean._runtime import tick
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data.curves import Curves, Design, Panel, Part, offsets
+from bayesmean.data.curves import Curves, Design, Panel, Part, entry_columns, offsets
 
 _SLICE = 4_000_000  # values read from a matrix at a time
 
@@ -63,6 +63,16 @@ class Bundle:
     loading: Floats
     ids: Ints
 
+    @property
+    def entry_loadings(self) -> Floats:
+        """The loading of each entry of y."""
+        return self.loading[entry_columns(self.sizes, self.widths)]
+
+    def less(self, mean: Floats) -> "Bundle":
+        """The bundle without a mean that is given for each row of its design."""
+        entries = np.repeat(mean, np.repeat(self.widths, self.sizes))
+        return replace(self, y=self.y - entries * self.entry_loadings)
+
     def select(self, chosen: Bools) -> "Bundle":
         """The chosen blocks."""
         if chosen.all():
@@ -105,7 +115,9 @@ def bundle(parts: Sequence[Part], standard: Standard, each_curve: bool = False) 
 def gram_root(gram: Floats, tolerance: float) -> tuple[Floats, Ints]:
     """R of as few rows as the rank, with R' R = gram, and the columns on which it is triangular."""
     scale = np.sqrt(gram.diagonal().clip(1e-300))
-    upper, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=tolerance)
+    scaled = gram / scale / scale[:, None]
+    np.fill_diagonal(scaled, scaled.diagonal().round())  # or rounding would pick the first pivot
+    upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=tolerance)
     root = np.empty((rank, len(gram)))
     root[:, pivots - 1] = np.triu(upper[:rank])
     return root * scale, pivots[:rank].astype(np.int64) - 1

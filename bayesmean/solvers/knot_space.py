@@ -69,12 +69,14 @@ class Likelihood:
 
     Attributes:
         size: the number of readings in ``stacks``.
+        longest: curves with more readings than this are compressed.
     """
 
     model: Model
     basis: Basis
     stacks: Partitions[list[Stack]]
     size: int
+    longest: int
 
     @cached_property
     def _prior(self) -> tuple[Floats, Ints]:
@@ -166,7 +168,8 @@ class Conditional:
         theta = np.concatenate([log_lam, self.theta[len(log_lam) :]])
         variances = replace(self.variances, tau2=self.likelihood.model.variances(theta).tau2)
         moved = Conditional(self.likelihood, theta, variances, self.factored, self.normal)
-        moved.quadratic = self.quadratic + (moved.penalty - self.penalty) @ (moved.beta * self.beta)
+        change = (moved.penalty - self.penalty) @ (moved.beta * self.beta)
+        moved.quadratic = self.quadratic + float(change)
         return moved
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.curves import Design, offsets, ranges
+from bayesmean.data.curves import Design, entry_columns, offsets
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Model
 from bayesmean.solvers import ragged
@@ -125,8 +125,7 @@ class Stack:
 
     @cached_property
     def _loadings(self) -> Floats:
-        first = np.repeat(offsets(self.y.columns)[:-1], self.sizes)
-        return self.source.loading[ranges(first, self._row_widths)]
+        return self.source.loading[entry_columns(self.sizes, self.y.columns)]
 
 
 def lay_out(bundle: Bundle, model: Model, basis: Basis, longest: int) -> list[Stack]:

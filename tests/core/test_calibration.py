@@ -251,3 +251,22 @@ def test_covariates_are_in_their_own_units():
     assert fit.at(dose=100, age=50, site="y").mean(0.5) == pytest.approx(7, abs=0.03)
     average = 0.5 + 0.02 * data.dose.mean() + 0.05 * data.age.mean() + 2 * (data.site == "y").mean()
     assert fit.mean(0.5) == pytest.approx(average, abs=0.01)
+
+
+@pytest.mark.parametrize("rare", [1, 2, 4])
+def test_a_covariate_that_few_curves_have_gets_an_honest_interval(rare):
+    hits = 0
+    for seed in range(60):
+        y, x = levels(25, 1, seed), {"x": 1.0 * (np.arange(25) < rare)}
+        found = bm.fit(y, t=np.arange(6), covariates=x, curve_effect=Polynomial(0)).coefficients()
+        hits += (found["lower"] < 0 < found["upper"]).item()
+    assert hits >= 53
+
+
+def test_a_mean_too_fine_for_any_basis_still_allows_for_the_curves(monkeypatch):
+    monkeypatch.setattr("bayesmean.inference.estimation.MOST_KNOTS", 60)
+    t = np.linspace(0, 1, 900)
+    y = 3 * np.sin(200 * t) + levels(40, 1, 0, len(t))
+    fit = bm.fit(y, t=t, curve_effect=None)
+    assert fit.edf > 60
+    assert fit.area()["sd"] == pytest.approx(stats.sem(y.mean(axis=1)), rel=0.35)

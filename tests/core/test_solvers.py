@@ -97,11 +97,13 @@ def test_coefficients_are_exact_when_the_rows_are_sparse():
 
 
 @pytest.mark.parametrize("structure", ["plain", "weights", "periodic", "crossover"])
+@pytest.mark.usefixtures("always_compress")
 def test_compressed_curves_are_exact_on_their_knots(structure):
     data = study(1, n=4, fewest=200, most=260, times=12)
     assert max(gaps(data, **STRUCTURES[structure])) < 1e-8
 
 
+@pytest.mark.usefixtures("always_compress")
 def test_compressed_curves_are_within_a_hundredth_of_an_sd():
     assert gaps(study(2, n=5, fewest=200, most=300), t=np.linspace(0, 1, 50))[0] < 0.01
 
@@ -140,6 +142,7 @@ def test_joint_covariance_and_derivatives_are_exact(effect, order, deriv):
 
 @pytest.mark.parametrize("kind", ["sparse", "shared", "long"])
 @pytest.mark.parametrize("effect", EFFECTS, ids=str)
+@pytest.mark.usefixtures("always_compress")
 def test_gradient_agrees_with_finite_differences(effect, kind):
     data, options = {
         "sparse": (study(3, n=60), STRUCTURES["covariates"]),

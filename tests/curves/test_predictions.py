@@ -104,9 +104,10 @@ def test_many_curves_and_points_do_not_depend_on_how_they_are_divided():
         xr.testing.assert_allclose(whole, fit.predict(t[[0, 299]], **alone))
 
 
+@pytest.mark.usefixtures("always_compress")
 def test_compressed_curves_are_close_to_the_joint_gaussian():
-    fit = fitted(cohort(4, n=4, m=220), covariates=["dose"])
-    assert fit._longest() < 220
+    fit = fitted(cohort(4, n=4, m=400), covariates=["dose"])
+    assert fit._solution.longest < 400
     t = np.linspace(0.2, 9.8, 15)
     estimate, sd = JointGaussian(fit).trajectory("c1", fit._target.grid(t).t)
     found = fit.predict(t, calibrate=False).sel(curve="c1")

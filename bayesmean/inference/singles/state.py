@@ -13,7 +13,6 @@ from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model, Variances
-from bayesmean.solvers.bundles import gram_root
 from bayesmean.solvers.knot_space import KnotPosterior
 from bayesmean.solvers.posterior import Posterior
 
@@ -52,7 +51,10 @@ class State:
     def with_errors(solution: Solution, covariance: Floats) -> "State":
         """A fit's one state, nudged according to this covariance of theta from log sigma on."""
         model, (state,) = solution.model, State.all_of(solution, solution)
-        steps = np.pad(gram_root(covariance, 1e-10)[0], ((0, 0), (model.mean.lams, 0)))
+        # The symmetric root, since a pivoted one would change with rounding, and so with row order.
+        values, vectors = np.linalg.eigh(covariance)
+        root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+        steps = np.pad(root, ((0, 0), (model.mean.lams, 0)))
         thetas = (solution.theta + steps).clip(*bounds(model, None))
         return replace(state, nudged=tuple(map(model.variances, thetas)))
 

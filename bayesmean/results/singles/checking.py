@@ -93,9 +93,6 @@ class Checking(Fitted):
         assert isinstance(source, Mixture)
         return source
 
-    def _longest(self) -> int:
-        return self._problem().longest(self._solution.basis)
-
     def _noise_variance(self, t: Floats) -> Floats:
         """(q,) at (q, d) points, in units of y², averaged over the states."""
         model, states = self._solution.model, self._mixture.states()
@@ -109,7 +106,7 @@ class Checking(Fitted):
     def _residuals(self, purpose: str) -> Residuals:
         self._need_smoothing(purpose)
         with task("Computing residuals"):
-            return residuals(self._solution, self._whole(purpose), self._longest())
+            return residuals(self._solution, self._whole(purpose), self._solution.longest)
 
     def _residual_table(self, curves: Curves, found: Residuals) -> pd.DataFrame:
         axes, residual = self._target.schema.axes, found.residual * self._scale

@@ -133,7 +133,7 @@ class Predicting(Checking):
         with task("Finding the components"):
             found, t, weights = self._components(k)
             asked = Trajectories(self._solution, self._states(), sample)
-            score, variance, _ = asked.scores(t, weights, self._longest())
+            score, variance, _ = asked.scores(t, weights, self._solution.longest)
         dims, sd = ("curve", "component"), np.sqrt(variance.clip(0))
         found = found.assign_coords(curve=("curve", sample.labels))
         return found.assign(score=(dims, score * self._scale), score_sd=(dims, sd * self._scale))
@@ -196,7 +196,7 @@ class Predicting(Checking):
         if plug_in and solution.theta_covariance is not None and solution.survey.size <= _FEW:
             states = [State.with_errors(solution, solution.theta_covariance)]
         asked, noise = Trajectories(solution, states, sample), noisy * self._noise_shape(t)
-        found = asked.new(t, noise) if new else asked.observed(t, noise, self._longest())
+        found = asked.new(t, noise) if new else asked.observed(t, noise, self._solution.longest)
         if states[0].nudged:
             freedom = 1 / found[2].clip(1e-12)
         estimate = solution.standard.centre + self._scale * found[0]
