@@ -13,8 +13,7 @@ from bayesmean.inference.refinement import most_knots
 from bayesmean.inference.solution import Solution
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
-from bayesmean.pymc.priors import Priors
-from bayesmean.solvers.bundles import Bundle
+from bayesmean.pymc.priors import Priors, spacing
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Geometry:
         """Start from the fit's knots, and add more while the roughest likely mean needs them."""
         model, basis = solution.model, solution.basis
         candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
-        gap = _typical_gap(problem.bundles.first().gather()[0])
+        gap = spacing(problem, 0.5)
         count, theta = len(basis.knots), solution.theta
         while True:
             marginal = Marginal(priors, problem.likelihood(model, basis))
@@ -93,12 +92,3 @@ _UNRESOLVED = (
 
 def _traded(marginal: Marginal, trade: Trade | None, x: Floats) -> tuple[float, Floats]:
     return trade.pulled_back(marginal.log_density, x) if trade else marginal.log_density(x)
-
-
-def _typical_gap(bundle: Bundle) -> float:
-    """The median distance from a curve's reading to the next one; on a surface, to the nearest."""
-    t, sizes = bundle.design.t, bundle.sizes
-    if t.shape[1] > 1:
-        return float(np.median(np.repeat(sizes, sizes)) ** (-1 / t.shape[1]) / 2)
-    gaps = np.abs(np.delete(np.diff(t[:, 0]), np.cumsum(sizes)[:-1] - 1))
-    return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0

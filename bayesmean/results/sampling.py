@@ -197,7 +197,7 @@ class Sampling(Fitted):
     def _default_priors(self) -> "Priors":
         from bayesmean.pymc.priors import Priors
 
-        return Priors.default(self._solution, self._target.schema)
+        return Priors.default(self._problem(), self._solution, self._target.schema)
 
     def _priors(self, given: Mapping[str, Any] | None) -> "Priors":
         self._whole("Sampling")

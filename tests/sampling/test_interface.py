@@ -145,6 +145,18 @@ def test_default_priors_follow_the_units_and_are_printed(table, held, capsys, mo
     assert "fixed at 2 " in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("readings", "degree", "ends"),
+    [(21, 2, [2, 20]), (21, 1, [2, 12 * np.exp(3)]), (5, 3, [20 / np.exp(2), 20])],
+)
+def test_the_lengths_prior_lies_between_noise_and_the_polynomial(readings, degree, ends):
+    y = np.random.default_rng(0).normal(size=(8, readings))
+    effect = bm.effects.Polynomial(degree) + bm.effects.Matern(1.5)
+    fit = bm.fit(y, t=np.linspace(0, 40, readings), curve_effect=effect)
+    length = fit._default_priors.entries[-1]
+    assert length.median * np.exp(length.scale * np.array([-2, 2])) == pytest.approx(ends)
+
+
 def test_a_bad_run_says_so(fit):
     with pytest.warns(RuntimeWarning) as caught:
         fit.sample(30, tune=40, chains=2, cores=1, seed=0, t=[10], target_accept=0.01)
