@@ -2,7 +2,7 @@
 
 pointwise        The share of scored points that the interval covers.
 simultaneous     The share of studies in which the simultaneous band covers every point.
-false positives  For a contrast of equal means, the share in which it does not.
+false positives  For a contrast, the share in which it does not.
 width / RMSE     The mean half-width over the mean of each point's root mean squared error;
                  about 2 for an interval that is no wider than it has to be.
 plain            The same figures with calibrate=False.
@@ -88,7 +88,7 @@ def score_mgcv(name: str, model: str, seeds: range) -> pd.DataFrame:
     return bands.assign(covered=covered, squared=error**2).dropna()
 
 
-def summarise(name: str, seeds: range, mgcv: bool) -> dict[str, str]:
+def summarise(name: str, seeds: range, mgcv: int) -> dict[str, str]:
     """One scenario's row of the table."""
     print(name, file=sys.stderr)
     scenario = SCENARIOS[name]
@@ -107,13 +107,13 @@ def summarise(name: str, seeds: range, mgcv: bool) -> dict[str, str]:
             row[f"{variant}simultaneous"] = f"{rows['whole'].mean():.1%}"
         row[f"{variant}width / RMSE"] = f"{rows['half'].mean() / rmse:.2f}"
     if mgcv and scenario.peer:
-        theirs = score_mgcv(name, scenario.peer, seeds)
+        theirs = score_mgcv(name, scenario.peer, seeds[:mgcv])
         our_mse = scores.groupby("seed")["squared"].mean()
         their_mse = theirs.groupby("seed")["squared"].mean()
         both = pd.concat({"ours": our_mse, "mgcv": their_mse}, axis=1, join="inner").mean()
         row["mgcv pointwise"] = f"{theirs['covered'].mean():.1%}"
         row["MSE / mgcv's"] = f"{both['ours'] / both['mgcv']:.2f}"
-        row["mgcv failed"] = str(len(seeds) - len(their_mse))
+        row["mgcv failed"] = str(len(seeds[:mgcv]) - len(their_mse))
     return row
 
 
@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--reps", type=int, default=200, help="studies per scenario")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="scenarios to run at once")
-    parser.add_argument("--mgcv", action="store_true", help="score mgcv on the same studies")
+    parser.add_argument("--mgcv", type=int, default=0, metavar="N", help="mgcv on the first N")
     options = parser.parse_args()
     if unknown := {*options.names} - {*SUITES, *SCENARIOS}:
         parser.error(f"no suite or scenario is called {min(unknown)}; --help lists them")

@@ -106,7 +106,7 @@ _UNRESOLVED = (
 
 def _better_whole(problem: Problem, knots: int) -> bool:
     """Whether to stop compressing curves that ask for so many knots. Whole, they need none."""
-    return 5 * knots > problem.survey.longest and problem.work < _AFFORDABLE
+    return 8 * knots > problem.survey.longest and problem.work < _AFFORDABLE
 
 
 def _first_count(problem: Problem, candidates: Candidates, model: Model, most: int) -> int:

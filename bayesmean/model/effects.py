@@ -11,7 +11,7 @@ from numbers import Integral
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Floats
 from bayesmean.model.hyperpriors import Parameter, log_sd
 from bayesmean.model.kernels import SplinePrior, check_order, exponents, spline_kernel
 
@@ -100,42 +100,34 @@ class Polynomial(CurveEffect):
             out.append(log_sd(f"polynomial_{row}{row}", 0.3 if row else 0.6, scale))
         return out
 
-    def cholesky(self, theta: Floats) -> Floats:
-        """(q, q) L."""
-        rows, columns = _triangle(len(theta))
-        factor = np.zeros((rows[-1] + 1, rows[-1] + 1))
-        factor[rows, columns] = theta
-        np.fill_diagonal(factor, np.exp(factor.diagonal()))
-        return factor
-
     def covariance(self, theta: Floats) -> tuple[Floats, Floats]:
         """(q, q) D, and (p, q, q) its derivative in each parameter."""
-        rows, columns = _triangle(len(theta))
-        factor = self.cholesky(theta)
-        half = np.zeros((len(theta), *factor.shape))
-        half[np.arange(len(theta)), rows] = factor.T[columns] * _chain(factor)[:, None]
+        factor, slopes, _ = _cholesky(theta)
+        half = slopes @ factor.T
         return factor @ factor.T, half + half.transpose(0, 2, 1)
 
     def bend(self, theta: Floats, gradient: Floats) -> Floats:
         """(p, p) second derivatives of <gradient, D> in theta, for a fixed symmetric gradient."""
-        rows, columns = _triangle(len(theta))
-        factor = self.cholesky(theta)
-        chain = _chain(factor)
-        paired = gradient[rows[:, None], rows] * (columns[:, None] == columns)
-        logged = (gradient @ factor)[rows, columns] * chain * (rows == columns)
-        return np.asarray(2 * (paired * chain * chain[:, None] + np.diag(logged)))
+        factor, slopes, logged = _cholesky(theta)
+        pulled = (gradient @ slopes).reshape(len(theta), -1)
+        paired = pulled @ slopes.reshape(len(theta), -1).T
+        return np.asarray(2 * (paired + np.diag(pulled @ factor.ravel() * logged)))
+
+
+def _cholesky(theta: Floats) -> tuple[Floats, Floats, Floats]:
+    """(q, q) L, (p, q, q) its derivatives, and (p,) ones for the parameters that are logs."""
+    places, logged = _triangle(len(theta))
+    chain = np.exp(theta * logged)
+    factor = places.T @ np.where(logged, chain, theta)
+    return factor.T, places * chain[:, None, None], logged
 
 
 @cache
-def _triangle(entries: int) -> tuple[Ints, Ints]:
-    rows, columns = np.tril_indices(int(np.sqrt(2 * entries)))
-    return rows, columns
-
-
-def _chain(factor: Floats) -> Floats:
-    """The derivative of each entry of L in its own parameter."""
-    rows, columns = _triangle(len(factor) * (len(factor) + 1) // 2)
-    return np.where(rows == columns, factor[rows, columns], 1.0)
+def _triangle(entries: int) -> tuple[Floats, Floats]:
+    """(p, q, q) a one at the place of each entry of L, and (p,) ones for those on its diagonal."""
+    unit = np.eye(int(np.sqrt(2 * entries)))
+    rows, columns = np.tril_indices(len(unit))
+    return unit[rows, :, None] * unit[columns, None], unit[rows, columns]
 
 
 class Process(CurveEffect, ABC):

@@ -42,7 +42,9 @@ class Grid:
         if len(axes) == 1:
             index, u = axes[0].index(t), axes[0].scale(t)[:, None]
             if pd.api.types.is_scalar(t):
-                return Grid(u, {}, {"t": xr.Variable("t", index, _about(axes[0]))[0]})
+                # Only as an object does a lone date-time keep its zone.
+                one = index.to_numpy().reshape(())
+                return Grid(u, {}, {"t": xr.Variable((), one, _about(axes[0]))})
             return Grid(u, {"t": len(u)}, {"t": ("t", index, _about(axes[0]))})
         columns = list(zip(axes, _columns(axes, t), strict=True))
         u = np.column_stack([axis.scale(values) for axis, values in columns])

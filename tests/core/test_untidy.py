@@ -74,6 +74,7 @@ def test_results_keep_the_type_of_time():
     zoned = DAY.tz_localize("Asia/Tokyo") + pd.to_timedelta(CLEAN.t, unit="D")
     fit = fit_of(CLEAN.assign(t=zoned))
     assert str(fit.band().indexes["t"].tz) == "Asia/Tokyo"
+    assert fit.mean(zoned[0])["t"].item() == zoned[0]
     assert_allclose(fit.mean(deriv=1), fit_of(CLEAN).mean(deriv=1), atol=1e-5)
 
 
