@@ -37,7 +37,7 @@ class Calibration:
         added: (K, K) the change from not knowing the hyperparameters, and from shared shapes.
         added_tau2: (lams,) the same for the variance between the knots.
         support: (J,) the effective number of curves behind each term of the mean.
-        n: curves in all.
+        n: curves in all; for single readings, less those that the splines use up.
     """
 
     mean: Mean
@@ -117,6 +117,8 @@ def calibrate(
             added = added + spectrum.scatter(grid, weights)
             median = np.interp(0.5, np.cumsum(weights) - weights / 2, grid)
             added_tau2[lam] = tau2 * np.expm1(-median)
+    if n == likelihood.model.size:  # single readings pay for the fit with their degrees of freedom
+        n -= int(min(conditional.edf, n)) - 1 - (mean.terms - mean.groups)
     modelled = covariance - (covariance * conditional.penalty) @ covariance
     observed = covariance @ meat @ covariance
     if mean.groups > 1:

@@ -15,7 +15,7 @@ from bayesmean.inference.knots import Candidates
 from bayesmean.inference.plain import PlainLikelihood
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.refinement import MOST_KNOTS, most_knots, refine
-from bayesmean.inference.search import Optimum
+from bayesmean.inference.search import Optimum, with_noise
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
@@ -28,6 +28,7 @@ from bayesmean.solvers.state_space import Series, StateSpacePosterior
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
+_FEW_READINGS = 400
 _FEWEST_BINS = 16_000
 
 
@@ -38,7 +39,13 @@ def estimate(problem: Problem, model: Model, lam: Lam, state_space: bool = True)
         return solve(problem, model, _validated(problem, model, lam), estimated=True)
     if lam == 0:
         return _interpolating(problem, solve(problem, model, None, estimated=True))
-    return solve(problem, model, None if isinstance(lam, str) else lam, estimated=lam == "ml")
+    if not isinstance(lam, str):
+        return solve(problem, model, lam, estimated=False)
+    solution = solve(problem, model, None, estimated=True)
+    if model.effect is None and model.size <= _FEW_READINGS and solution.edf > model.size / 2:
+        lam = with_noise(refine(problem, model, None).result[0])
+        return solve(problem, model, lam, estimated=True)
+    return solution
 
 
 def densely(solution: Solution, curves: Curves) -> Solution:

@@ -52,6 +52,19 @@ def rescan(conditional: Conditional, rescale: bool) -> Floats:
     return theta
 
 
+def with_noise(conditional: Conditional) -> float:
+    """The most probable lam under flat priors on sigma and tau, for a fit with no curve effect.
+
+    With few readings the likelihood alone can be highest at the interpolant, where sigma and the
+    band are zero. These priors keep it off that end.
+    """
+    middle = middling_lam(conditional)
+    centred = conditional.with_lam(np.full(conditional.likelihood.model.mean.lams, middle))
+    spectrum = Spectrum.of(centred, centred.penalty > 0)
+    log_prior = np.log(spectrum.quadratics(SHIFTS)) - SHIFTS / 2
+    return float(np.exp(middle + lowest(SHIFTS, spectrum.deviances(SHIFTS, True) - 2 * log_prior)))
+
+
 def middling_lam(conditional: Conditional) -> float:
     """A log lam at which the data and the prior weigh about the same on the smoother functions."""
     first = np.flatnonzero(conditional.likelihood.lam_of_coefficient == 0)

@@ -55,10 +55,14 @@ def test_variance_components_are_recovered():
     assert_allclose(found, [0.5, 2, 1.5, 0.2], rtol=0.06)
 
 
-def test_the_search_settles_where_the_likelihood_levels_off_at_the_interpolant():
+@pytest.mark.parametrize("period", [None, 3.0])
+def test_few_readings_keep_their_noise_where_the_likelihood_is_highest_at_none(period):
     y = [2.561, 1.513, 1.183, 1.13, -0.234, -1.735, -1.94, -0.955, -0.04, 0.974, 2.393, 3.802]
     t = np.linspace(0, 1, 12)
-    assert bm.fit(t=t, y=y, curve=None).mean(t).values == pytest.approx(y, abs=1e-3)
+    fit = bm.fit(t=t, y=y, curve=None, period=period)
+    assert fit.edf < 11
+    assert 0.1 < fit.sigma < 0.5
+    assert fit.band(t)["sd"].min() > 0.05
 
 
 def test_a_failed_search_raises(monkeypatch):
