@@ -27,7 +27,7 @@ UNCOMPILED = "FAST_COMPILE"
 
 _CLOSEST = 0.05  # the share of neighbouring readings that are too few to show a length
 _LONGEST = 0.5  # share of the domain, beyond which a process is much like a random quadratic
-_NARROWEST = 0.5  # standard deviation of the prior of a log length
+_NARROWEST = 0.4  # standard deviation of the prior of a log length
 
 
 @dataclass(frozen=True)
@@ -209,14 +209,14 @@ def spacing(problem: Problem, share: float) -> float:
 
 
 def _length(parameter: Parameter, model: Model, shortest: float) -> tuple[float, float]:
-    """The mean and sd of a log length, with 95% where the process is unlike the other terms.
+    """The mean and sd of a log length, with noise 3 sd below and the polynomial 2 sd above.
 
     A process that is shorter than the gaps between readings is noise, and a long one is a random
     polynomial. Out there the data fix only a sum of variances, in a funnel that stalls NUTS.
     """
     curved = model.polynomial and model.polynomial.degree >= 2
     high = np.log(_LONGEST) if curved else parameter.centre + 2 * parameter.scale
-    scale = np.clip((high - np.log(shortest)) / 4, _NARROWEST, parameter.scale)
+    scale = np.clip((high - np.log(shortest)) / 5, _NARROWEST, parameter.scale)
     return float(high - 2 * scale), float(scale)
 
 

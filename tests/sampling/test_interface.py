@@ -154,7 +154,7 @@ def test_the_lengths_prior_lies_between_noise_and_the_polynomial(readings, degre
     effect = bm.effects.Polynomial(degree) + bm.effects.Matern(1.5)
     fit = bm.fit(y, t=np.linspace(0, 40, readings), curve_effect=effect)
     length = fit._default_priors.entries[-1]
-    assert length.median * np.exp(length.scale * np.array([-2, 2])) == pytest.approx(ends)
+    assert length.median * np.exp(length.scale * np.array([-3, 2])) == pytest.approx(ends)
 
 
 def test_a_bad_run_says_so(fit):
