@@ -28,7 +28,7 @@ def batches(sample: Sample) -> InMemory[Batch]:
         return InMemory([[panel] for panel in panels] if large else [panels])
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
     n = len(curves.sizes)
-    count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.1)), _MOST_BATCHES, n)
+    count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.2)), _MOST_BATCHES, n)
     if count < 2 or n == len(curves.y):  # single readings are too little work to share out
         return InMemory([[*panels, curves]])
     dealt = InMemory[int](range(count)).map(lambda k: curves.take(np.arange(k, n, count)))

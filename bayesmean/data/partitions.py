@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import add
+from threading import current_thread
 from typing import Any, Protocol, TypeVar
 
 from bayesmean._runtime import tick
@@ -14,6 +15,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _MOST_THREADS = 8
+_WORKER = "bayesmean"
 
 
 class Partitions(Protocol[T]):
@@ -58,13 +60,19 @@ class InMemory(Partitions[T]):
 
     def gather(self) -> list[T]:
         run = partial(reduce, lambda piece, step: step(piece), self.steps)
-        if len(self.pieces) == 1:
-            return [_ticked(run(self.pieces[0]))]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            return [_ticked(result) for result in pool.map(run, self.pieces)]
+        # A worker that waited for the pool it is in could wait for ever.
+        alone = len(self.pieces) == 1 or current_thread().name.startswith(_WORKER)
+        apply = map if alone else _pool(os.getpid()).map
+        return [_ticked(result) for result in apply(run, self.pieces)]
 
     def total(self) -> T:
         return reduce(add, self.gather())
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """This process's threads. New ones would cost more than a small pass; a fork has none."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), _WORKER)
 
 
 def _ticked(result: T) -> T:

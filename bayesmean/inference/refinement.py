@@ -114,7 +114,7 @@ def _first_count(problem: Problem, candidates: Candidates, model: Model, most: i
     if model.mean.prior.dims == 1:
         # A smooth mean's degrees of freedom grow like the fifth root of its readings.
         # Long curves are compressed to about as many rows as knots, so they start with few.
-        few = int(np.clip(8 * (model.size / model.mean.groups) ** 0.2, 20, 100))
+        few = int(np.clip(7 * (model.size / model.mean.groups) ** 0.2, 20, 100))
         few = 20 if problem.survey.longest > ALWAYS_SHORT else few
         affordable = max(3 * few // 2, 40 if model.effect else 400 // model.mean.splines)
     else:

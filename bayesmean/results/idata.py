@@ -64,23 +64,23 @@ def _plain(group: xr.Dataset) -> xr.Dataset:
     """With numbered chains and draws, and only such labels as netCDF can hold."""
     coords: dict[Any, Any] = {d: np.arange(n) for d, n in group.sizes.items() if d in DRAWS}
     for name, coord in group.coords.items():
-        if not coord.dims:
-            continue
-        index, attrs = coord.variable.to_index(), coord.attrs
+        index = coord.variable.to_index() if coord.dims else pd.Index(list(coord.values[None]))
+        attrs = coord.attrs
         if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
             attrs = attrs | {_TYPE: json.dumps(index_to_json(index[:0]))}
             index = index.tz_convert(None)
         labels = index.infer_objects().to_numpy()
         if labels.dtype == object:
             labels = np.array(list(map(str, labels)))
-        coords[name] = xr.Variable(coord.dims, labels, attrs)
+        coords[name] = xr.Variable(coord.dims, labels.reshape(coord.shape), attrs)
     return group.assign_coords(coords)
 
 
 def _restored(coord: Any) -> Any:
     """A coordinate back in its time zone."""
-    if _TYPE not in coord.attrs or not coord.dims:
+    if _TYPE not in coord.attrs:
         return coord
     attrs = dict(coord.attrs)
     zone = pd.DatetimeIndex(index_from_json(json.loads(attrs.pop(_TYPE)))).tz
-    return xr.Variable(coord.dims, pd.DatetimeIndex(coord.values, tz="UTC").tz_convert(zone), attrs)
+    times = pd.DatetimeIndex(coord.values.ravel(), tz="UTC").tz_convert(zone)
+    return xr.Variable(coord.dims, times if coord.dims else times.to_numpy().reshape(()), attrs)

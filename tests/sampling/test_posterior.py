@@ -137,12 +137,15 @@ def test_long_curves_have_the_same_log_likelihood_when_compressed(held, monkeypa
     t = np.repeat(np.linspace(0, 1, 7), 10)
     rng = np.random.default_rng(0)
     y = np.sin(5 * t) + rng.normal(size=(6, 1)) + rng.normal(0, 0.3, (6, 70))
-    fit = bm.fit(t=np.tile(t, 6), y=y.ravel(), curve=np.repeat(np.arange(6), 70))
-    whole = fit.sample(4, chains=1, priors=held(fit)).log_likelihood["y"]
+    data = {"t": np.tile(t, 6), "y": y.ravel(), "curve": np.repeat(np.arange(6), 70)}
+    fit = bm.fit(**data)
+    priors = held(fit)
+    whole = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     monkeypatch.setattr("bayesmean.inference.problem._CHEAP", 0)
+    fit = bm.fit(**data)
     (stacks,) = fit._problem().likelihood(fit._solution.model, fit._solution.basis).stacks.gather()
     assert stacks[0].compression is not None
-    compressed = fit.sample(4, chains=1, priors=held(fit)).log_likelihood["y"]
+    compressed = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     np.testing.assert_allclose(compressed, whole, atol=1e-5)
 
 
