@@ -75,7 +75,8 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
             if needed or 0.5 < moved < np.inf:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
             break
-        for_mean = int(5 * conditional.edf / model.mean.splines)
+        # Enough to be ample; compressed curves, which grow with the knots, get fewer at a time.
+        for_mean = int((5 if whole else 3) * conditional.edf / model.mean.splines)
         wanted, afresh = max(2 * count, 2 * needed, for_mean), bool(needed)
         if line and not whole and _better_whole(problem, wanted):
             problem = replace(problem, short=problem.survey.longest)

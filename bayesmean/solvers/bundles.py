@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
 
-from bayesmean._runtime import tick
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.curves import Curves, Design, Panel, Part, entry_columns, offsets
+from bayesmean.data.partitions import InMemory
 
 _SLICE = 4_000_000  # values read from a matrix at a time
+_MOST_SLICES = 8  # of a matrix, shared out among threads
 
 
 @dataclass(frozen=True)
@@ -129,18 +131,26 @@ def _shared(panel: Panel, standard: Standard, each_curve: bool) -> Bundle:
     if each_curve or n <= m + 1:
         y, loading, ids = standard.values(panel.values(slice(None))).T, np.ones(n), panel.ids
     else:
-        step = max(_SLICE // m, 1)
-        origin = panel.values(slice(min(step, 100))).mean(axis=0)
-        total, scatter = np.zeros(m), np.zeros((m, m))
-        for first in range(0, n, step):
-            gaps = panel.values(slice(first, first + step))
-            gaps -= origin
-            total += gaps.sum(axis=0)
-            scatter += gaps.T @ gaps
-            tick()
+        origin = panel.values(slice(100)).mean(axis=0)
+        step = max(_SLICE // m, n // _MOST_SLICES + 1)
+        slices = InMemory[int](range(0, n, step)).map(partial(_moments, panel, origin, step))
+        moments = slices.total()
+        total, scatter = moments[0], moments[1:]
         root = gram_root(scatter - np.outer(total, total / n), 1e-15)[0] / standard.scale
         y = np.column_stack([np.sqrt(n) * standard.values(origin + total / n), root.T])
         loading, ids = np.r_[np.sqrt(n), np.zeros(len(root))], np.full(y.shape[1], -1)
     sizes, widths, counts = (np.array([x]) for x in (m, y.shape[1], n))
     design = standard.design(panel.design, sizes)
     return Bundle(design, sizes, widths, counts, y.ravel(), loading, ids)
+
+
+def _moments(panel: Panel, origin: Floats, count: int, first: int) -> Floats:
+    """(1 + m, m) the sum and the sum of outer products of some curves, less an origin."""
+    out = np.zeros((1 + len(origin), len(origin)))
+    step = _SLICE // len(origin) + 1
+    for start in range(first, min(first + count, len(panel.rows)), step):
+        gaps = panel.values(slice(start, min(start + step, first + count)))
+        gaps -= origin
+        out[0] += gaps.sum(axis=0)
+        out[1:] += gaps.T @ gaps
+    return out
