@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Curves, Panel, Part, ranges
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
@@ -19,7 +19,7 @@ _LARGE = 200  # times in a panel that is worth a thread of its own
 
 
 def batches(sample: Sample) -> InMemory[Batch]:
-    """Batches of equal work. Curves are dealt out in turn, so any batch is a fair sample."""
+    """Batches of equal work. Curves are dealt out so that any batch is a fair sample."""
     parts = (taken_apart(sample.curves()),) if sample.n == 1 else sample.parts
     found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
     panels = [part for part in found if isinstance(part, Panel)]
@@ -31,7 +31,9 @@ def batches(sample: Sample) -> InMemory[Batch]:
     count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.2)), _MOST_BATCHES, n)
     if count < 2 or n == len(curves.y):  # single readings are too little work to share out
         return InMemory([[*panels, curves]])
-    dealt = InMemory[int](range(count)).map(lambda k: curves.take(np.arange(k, n, count)))
+    # Steps of the golden ratio follow no pattern in the data, such as groups that alternate.
+    hands = np.array_split(np.argsort(np.arange(n) * 0.6180339887498949 % 1), count)
+    dealt = InMemory[Ints](hands).map(np.sort).map(curves.take)
     return InMemory([[piece] for piece in dealt.gather()] + ([panels] if panels else []))
 
 
