@@ -3,7 +3,6 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.linalg import LinAlgError
@@ -13,6 +12,7 @@ from bayesmean.inference.knots import Candidates
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.pilot import pilot
 from bayesmean.inference.problem import ALWAYS_SHORT, Problem
+from bayesmean.inference.resolution import ample, knots_needed, movement
 from bayesmean.inference.search import (
     Optimum,
     climb,
@@ -22,18 +22,10 @@ from bayesmean.inference.search import (
     rescan,
     with_tau,
 )
-from bayesmean.model.mean import Query
 from bayesmean.model.model import Model
-from bayesmean.solvers.blocks import Factored
 from bayesmean.solvers.knot_space import (
-    Conditional,
-    KnotPosterior,
     Likelihood,
-    between_knots,
-    over_curves,
-    quadratic_form,
 )
-from bayesmean.solvers.misfit import Misfit
 from bayesmean.solvers.stacks import Stack
 
 MOST_KNOTS = 2048
@@ -68,8 +60,8 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     while not candidates.exhausted(count):
         conditional = optimum.result[0]
         whole = conditional.likelihood.longest >= problem.survey.longest
-        needed = _knots_needed(conditional, count) if line else 0
-        if not needed and (moved < settled or (whole and _ample(conditional, candidates))):
+        needed = knots_needed(conditional, count) if line else 0
+        if not needed and (moved < settled or (whole and ample(conditional, candidates))):
             break
         if count >= most:
             if needed or 0.5 < moved < np.inf:
@@ -90,11 +82,12 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
             optimum = maximise(likelihood, theta, lam, _TOLERANCE)
         else:
             optimum = evaluate(likelihood, theta)
-        moved = _movement(before, optimum.result[0].posterior)
-        if not line and (moved >= settled or candidates.exhausted(count)):
-            optimum = maximise(likelihood, optimum, lam, 0.5)
-        elif line and (moved >= settled or candidates.exhausted(count) or whole):
+        exact = candidates.exhausted(count)  # the last level, however far the fit moved
+        moved = np.inf if exact else movement(before, optimum.result[0].posterior)
+        if line and (moved >= settled or whole):
             optimum = climb(likelihood, optimum, lam, _TOLERANCE)
+        elif moved >= settled:
+            optimum = maximise(likelihood, optimum, lam, 0.5)
     return optimum
 
 
@@ -137,51 +130,3 @@ def _start(likelihood: Likelihood, log_tau2: Floats, lam: float | None) -> Float
 
 def _readings(stacks: list[Stack]) -> int:
     return sum(int(stack.source.sizes @ stack.source.counts) for stack in stacks)
-
-
-def _ample(conditional: Conditional, candidates: Candidates) -> bool:
-    """Whether the prior already smooths away all that more knots could add.
-
-    That is so if the data hardly bear on the finest functions, and if the variance which the
-    basis leaves out is a small part of the posterior's wherever there are readings.
-    """
-    posterior, lams = conditional.posterior, conditional.likelihood.lam_of_coefficient
-    mean, basis = posterior.mean, posterior.basis
-    precisions = conditional.penalty * posterior.tau2[lams]
-    finest = precisions >= np.quantile(basis.precision, 0.75)
-    if (1 - conditional.penalty * conditional.covariance.diagonal())[finest].max() > 0.01:
-        return False
-    query = Query(
-        candidates.points[:: 1 + len(candidates.points) // (4 * len(basis))], np.eye(mean.terms)
-    )
-    values = basis.values(query.t)
-    within = quadratic_form(mean.rows(query, values), posterior.covariance, joint=False)
-    between = between_knots(mean, basis, posterior.tau2, query, values, joint=False)
-    return bool((between < 0.01 * within).all())
-
-
-def _movement(coarse: KnotPosterior, fine: KnotPosterior) -> float:
-    """The largest change in any term's estimate or sd, in posterior sds."""
-    query = Query(fine.basis.knots, np.eye(fine.mean.terms))
-    (before, old), (after, new) = coarse.moments(query), fine.moments(query)
-    change = np.maximum(np.abs(after - before), np.abs(np.sqrt(new) - np.sqrt(old)))
-    return float(np.max(change / (np.sqrt(new) + 1e-4)))
-
-
-def _knots_needed(conditional: Conditional, count: int) -> int:
-    if conditional.variances.sigma2 < 1e-10:
-        return 0  # what is left is a hundred-thousandth of the variation in y
-    ask = partial(_misfit, conditional.likelihood.model, conditional.beta)
-    return over_curves(conditional.factored, ask).knots_needed(count)
-
-
-def _misfit(model: Model, beta: Floats, factored: Factored) -> Misfit:
-    stack = factored.stack
-    if stack.compression:
-        return stack.compression.misfit
-    noise = factored.quadratic(beta)[1]
-    noise.data *= factored.variances.sigma2
-    squares = (noise @ noise.T).data[stack.diagonal]
-    misfit = Misfit.empty(model)
-    misfit.count(stack.source.design, stack.per_row(noise.data), squares)
-    return misfit
