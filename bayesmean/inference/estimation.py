@@ -38,7 +38,7 @@ def estimate(problem: Problem, model: Model, lam: Lam, state_space: bool = True)
     if lam in ("cv", "gcv"):
         return solve(problem, model, _validated(problem, model, lam), estimated=True)
     if lam == 0:
-        return _interpolating(problem, solve(problem, model, None, estimated=True))
+        return _interpolating(problem, estimate(problem, model, "ml", state_space))
     if not isinstance(lam, str):
         return solve(problem, model, lam, estimated=False)
     solution = solve(problem, model, None, estimated=True)

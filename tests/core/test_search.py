@@ -63,6 +63,10 @@ def test_few_readings_keep_their_noise_where_the_likelihood_is_highest_at_none(p
     assert fit.edf < 11
     assert 0.1 < fit.sigma < 0.5
     assert fit.band(t)["sd"].min() > 0.05
+    interpolant = bm.fit(t=t, y=y, curve=None, period=period, lam=0)
+    assert_allclose(interpolant.mean(t), y, atol=1e-6)
+    assert interpolant.sigma == fit.sigma
+    assert interpolant.band(t)["sd"].min() > 0.05
 
 
 def test_a_failed_search_raises(monkeypatch):
