@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from operator import add
 from threading import current_thread
 from typing import Any, Protocol, TypeVar
@@ -59,14 +59,18 @@ class InMemory(Partitions[T]):
         return InMemory(self.pieces[:1], self.steps)
 
     def gather(self) -> list[T]:
-        run = partial(reduce, lambda piece, step: step(piece), self.steps)
         # A worker that waited for the pool it is in could wait for ever.
         alone = len(self.pieces) == 1 or current_thread().name.startswith(_WORKER)
         apply = map if alone else _pool(os.getpid()).map
-        return [_ticked(result) for result in apply(run, self.pieces)]
+        return [_ticked(result) for result in apply(self._run, self.pieces)]
 
     def total(self) -> T:
         return reduce(add, self.gather())
+
+    def _run(self, piece: Any) -> Any:
+        for step in self.steps:
+            piece = step(piece)
+        return piece
 
 
 @cache

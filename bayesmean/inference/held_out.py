@@ -60,4 +60,4 @@ def _error(beta: Floats, covariance: Floats, factored: Factored) -> float:
     # A curve's residual from the fit without it is G^-1 alpha, with G its restricted precision.
     root = factored.restricted(covariance).whitener()[0]
     white = factored.whitener @ (root.T @ (root @ factored.quadratic(beta)[1]))
-    return float(white.data @ white.data + factored.leftover.sum())
+    return float(white.data @ white.data + factored.set_aside)

@@ -59,7 +59,7 @@ def _of_stack(stack: Stack) -> _Squares:
     gram = stack.rows.gram(Ragged.split(counted, np.ones(len(weight), dtype=np.int64)))
     leftover = stack.compression.squares.sum() if stack.compression else 0.0
     total = float(stack.per_entry(weight) @ y**2 + leftover)
-    return _Squares(gram, stack.rows.collect(weight * stack.per_row(y)), total)
+    return _Squares(gram, stack.rows.collect(weight * stack.totals.data), total)
 
 
 def _check_identified(likelihood: Likelihood, gram: Floats) -> None:

@@ -5,10 +5,10 @@ Each is a map from its parameters to a covariance, with the derivatives of that 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral
 
 import numpy as np
+from numba import njit
 from numpy.polynomial.legendre import legvander
 
 from bayesmean._types import Floats
@@ -100,11 +100,9 @@ class Polynomial(CurveEffect):
             out.append(log_sd(f"polynomial_{row}{row}", 0.3 if row else 0.6, scale))
         return out
 
-    def covariance(self, theta: Floats) -> tuple[Floats, Floats]:
-        """(q, q) D, and (p, q, q) its derivative in each parameter."""
-        factor, slopes, _ = _cholesky(theta)
-        half = slopes @ factor.T
-        return factor @ factor.T, half + half.transpose(0, 2, 1)
+    def covariance(self, theta: Floats, unit: float) -> tuple[Floats, Floats]:
+        """(q, q) D and (p, q, q) its derivative in each parameter, for L in this unit."""
+        return _product(theta, unit**2)
 
     def bend(self, theta: Floats, gradient: Floats) -> Floats:
         """(p, p) second derivatives of <gradient, D> in theta, for a fixed symmetric gradient."""
@@ -114,20 +112,34 @@ class Polynomial(CurveEffect):
         return np.asarray(2 * (paired + np.diag(pulled @ factor.ravel() * logged)))
 
 
+@njit(cache=True, nogil=True)
 def _cholesky(theta: Floats) -> tuple[Floats, Floats, Floats]:
     """(q, q) L, (p, q, q) its derivatives, and (p,) ones for the parameters that are logs."""
-    places, logged = _triangle(len(theta))
-    chain = np.exp(theta * logged)
-    factor = places.T @ np.where(logged, chain, theta)
-    return factor.T, places * chain[:, None, None], logged
+    p, q = len(theta), int(np.sqrt(2 * len(theta)))
+    factor, slopes, logged = np.zeros((q, q)), np.zeros((p, q, q)), np.zeros(p)
+    k = 0
+    for row in range(q):
+        for column in range(row):
+            factor[row, column], slopes[k, row, column] = theta[k], 1.0
+            k += 1
+        factor[row, row] = slopes[k, row, row] = np.exp(theta[k])
+        logged[k] = 1.0
+        k += 1
+    return factor, slopes, logged
 
 
-@cache
-def _triangle(entries: int) -> tuple[Floats, Floats]:
-    """(p, q, q) a one at the place of each entry of L, and (p,) ones for those on its diagonal."""
-    unit = np.eye(int(np.sqrt(2 * entries)))
-    rows, columns = np.tril_indices(len(unit))
-    return unit[rows, :, None] * unit[columns, None], unit[rows, columns]
+@njit(cache=True, nogil=True)
+def _product(theta: Floats, scale: float) -> tuple[Floats, Floats]:
+    """scale L L', and its derivatives."""
+    factor, moves, _ = _cholesky(theta)
+    matrix, slopes = np.zeros_like(factor), np.zeros_like(moves)
+    for a, b, c in np.ndindex(len(factor), len(factor), len(factor)):
+        matrix[a, b] += scale * factor[a, c] * factor[b, c]
+        for k in range(len(theta)):
+            slopes[k, a, b] += scale * (
+                moves[k, a, c] * factor[b, c] + factor[a, c] * moves[k, b, c]
+            )
+    return matrix, slopes
 
 
 class Process(CurveEffect, ABC):

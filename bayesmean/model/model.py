@@ -6,6 +6,7 @@ theta holds log lam (one or more), log sigma, the polynomial's parameters and th
 process. Standard deviations in it are multiples of ``spread``, so its priors follow the data.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from bayesmean.model.mean import Mean
 #: The least noise, as a share of the standard deviation of y. Less is lost in rounding.
 NOISE_FLOOR = 1e-7
 LOG_LAM_BOUNDS = (-120.0, 30.0)
+_NONE = np.zeros((0, 0)), np.zeros((0, 0, 0))  # in place of a polynomial's covariance
 
 
 @dataclass(frozen=True)
@@ -100,19 +102,17 @@ class Model:
         return Hyperprior(self.parameters)
 
     def variances(self, theta: Floats) -> Variances:
-        log_lam, log_sigma, entries, *others = (theta[where] for where in self.slices)
-        sigma2 = float(np.exp(2 * log_sigma[0])) * self.spread**2
-        none = np.zeros((0, 0)), np.zeros((0, 0, 0))
-        matrix, slopes = self.polynomial.covariance(entries) if self.polynomial else none
+        log_lam, log_sigma, entries, *others = [theta[where] for where in self.slices]
+        sigma2 = math.exp(2 * log_sigma[0]) * self.spread**2
+        polynomial = self.polynomial
+        matrix, slopes = polynomial.covariance(entries, self.spread) if polynomial else _NONE
         processes = []
         for process, own in zip(self.processes, others, strict=True):
             scaled = own.copy()
-            scaled[0] += np.log(self.spread)
+            scaled[0] += math.log(self.spread)
             processes.append((process, scaled))
         tau2 = sigma2 / self.size * np.exp(-log_lam)
-        return Variances(
-            sigma2, tau2, matrix * self.spread**2, slopes * self.spread**2, tuple(processes)
-        )
+        return Variances(sigma2, tau2, matrix, slopes, tuple(processes))
 
     def features(self, t: Floats) -> Floats:
         """(N, q) features of the random polynomial."""

@@ -1,13 +1,15 @@
 """Coordinates in which the posterior of the hyperparameters is close to a standard normal."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+from numba import njit
 from scipy.special import log_ndtr, ndtri_exp
 
-from bayesmean._types import Bools, Floats
+from bayesmean._types import Bools, Floats, Ints
 from bayesmean.inference.newton import Point, minimise
 
 Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
@@ -44,20 +46,15 @@ class Trade:
         gap: the typical distance between neighbouring readings.
     """
 
-    places: list[int]
+    places: Ints
     gap: float
 
     def u(self, x: Floats) -> Floats:
-        a, b, log_length = x[self.places]
-        k = self._share(log_length)
-        s = k * np.exp(2 * b)
-        u = x.copy()
-        u[self.places[:2]] = a - s / 2, a + np.log(-np.expm1(-s) / k) / 2
-        return u
+        return _traded(x, self.places, self.gap)[0]
 
     def x(self, u: Floats) -> Floats:
         log_sigma, log_sd, log_length = u[self.places]
-        k = self._share(log_length)
+        k = _share(log_length, self.gap)
         s = np.log1p(k * np.exp(2 * (log_sd - log_sigma)))
         x = u.copy()
         x[self.places[:2]] = log_sigma + s / 2, np.log(s / k) / 2
@@ -65,18 +62,27 @@ class Trade:
 
     def pulled_back(self, density: Density, x: Floats) -> tuple[float, Floats]:
         """A log density of u as one of x, with its gradient."""
-        value, gradient = density(self.u(x))
-        _, b, log_length = x[self.places]
-        of_sigma, of_sd, of_length = gradient[self.places]
-        k = self._share(log_length)
-        s = k * np.exp(2 * b)
-        ratio = s / np.expm1(s)
+        u, k, s, ratio, log_jacobian = _traded(x, self.places, self.gap)
+        value, gradient = density(u)
+        of_sigma, of_sd, of_length = gradient[self.places].tolist()
         of_b = of_sd * ratio - of_sigma * s + 2 * (1 - ratio)
         gradient[self.places] = of_sigma + of_sd, of_b, of_length + (1 - k) * (of_sd - of_b)
-        return value + np.log(s + ratio), gradient
+        return value + log_jacobian, gradient
 
-    def _share(self, log_length: float) -> float:
-        return float(1 / (1 + (np.exp(log_length) / self.gap) ** 2))
+
+@njit(cache=True, error_model="numpy")
+def _share(log_length: float, gap: float) -> float:
+    return 1 / (1 + (math.exp(log_length) / gap) ** 2)
+
+
+@njit(cache=True, error_model="numpy")
+def _traded(x: Floats, places: Ints, gap: float) -> tuple[Floats, float, float, float, float]:
+    """u, then k, s, the derivative of log sd in b, and the log Jacobian."""
+    a, k = x[places[0]], _share(x[places[2]], gap)
+    s = k * math.exp(2 * x[places[1]])
+    u, ratio = x.copy(), s / math.expm1(s)
+    u[places[0]], u[places[1]] = a - s / 2, a + math.log(-math.expm1(-s) / k) / 2
+    return u, k, s, ratio, math.log(s + ratio)
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Chart:
 
     Attributes:
         bent: which entries are bent.
-        log_knee: one for each of those.
+        log_knee: one for each entry.
     """
 
     bent: Bools
@@ -100,7 +106,7 @@ class Chart:
     @staticmethod
     def at_mode(mode: Floats, covariance: Floats, bent: Bools) -> "Chart":
         """The chart for Laplace's approximation to u. A knee is its value's uncertainty."""
-        log_knee = mode[bent] + np.log(covariance.diagonal()[bent]) / 2
+        log_knee = mode + np.log(covariance.diagonal()) / 2
         chart = Chart(bent, log_knee, mode, np.eye(len(mode)))
         centre = chart._unbend(mode)
         root = np.linalg.cholesky(covariance) / chart._bend(centre)[1][:, None]
@@ -122,22 +128,30 @@ class Chart:
 
     def pulled_back(self, density: Density, z: Floats) -> tuple[float, Floats]:
         """A log density of u as one of z, with its gradient."""
-        u, slopes, bending = self._bend(self.centre + self.root @ z)
+        u, slopes, log_jacobian, bending = self._bend(self.centre + self.root.dot(z))
         value, gradient = density(u)
-        return value + np.log(slopes).sum(), (gradient * slopes + bending) @ self.root
+        return value + log_jacobian, (gradient * slopes + bending).dot(self.root)
 
-    def _bend(self, w: Floats) -> tuple[Floats, Floats, Floats]:
-        """u, its derivative in w, and the derivative of that one's log."""
-        x = w[self.bent]
-        tail = -log_ndtr(-x)
-        hazard = np.exp(tail - x**2 / 2) / np.sqrt(2 * np.pi)
-        u, slopes, bending = w.copy(), np.ones(len(w)), np.zeros(len(w))
-        u[self.bent] = self.log_knee + np.log(2 * tail) / 2
-        slopes[self.bent] = hazard / (2 * tail)
-        bending[self.bent] = hazard - x - hazard / tail
-        return u, slopes, bending
+    def _bend(self, w: Floats) -> tuple[Floats, Floats, float, Floats]:
+        return _bent(w, log_ndtr(-w), self.bent, self.log_knee)
 
     def _unbend(self, u: Floats) -> Floats:
         w = u.copy()
-        w[self.bent] = -ndtri_exp(-np.exp(2 * (u[self.bent] - self.log_knee)) / 2)
+        w[self.bent] = -ndtri_exp(-np.exp(2 * (u - self.log_knee)[self.bent]) / 2)
         return w
+
+
+@njit(cache=True, error_model="numpy")
+def _bent(
+    w: Floats, log_tails: Floats, bent: Bools, log_knee: Floats
+) -> tuple[Floats, Floats, float, Floats]:
+    """u, its derivatives in w, and the log Jacobian with its gradient."""
+    u, slopes, log_jacobian, bending = w.copy(), np.ones(len(w)), 0.0, np.zeros(len(w))
+    for k in range(len(w)):
+        if bent[k]:
+            tail = -log_tails[k]
+            hazard = math.exp(tail - w[k] ** 2 / 2) / math.sqrt(2 * math.pi)
+            u[k], slopes[k] = log_knee[k] + math.log(2 * tail) / 2, hazard / (2 * tail)
+            log_jacobian += math.log(slopes[k])
+            bending[k] = hazard - w[k] - hazard / tail
+    return u, slopes, log_jacobian, bending

@@ -51,7 +51,7 @@ class Geometry:
         for length in (name for name in logged if name.endswith("_length")):
             names = ["sigma", length.replace("_length", "_sd"), length]
             if set(names) <= set(logged):
-                trade = Trade([logged[name] for name in names], gap)
+                trade = Trade(np.array([logged[name] for name in names]), gap)
         sds = [entry.name for entry in marginal.priors.entries if entry.family == "HalfNormal"]
         bent = np.isin(np.arange(len(start)), [logged[name] for name in sds if name in logged])
         if not len(start):

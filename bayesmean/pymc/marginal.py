@@ -2,20 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from numba import njit
 from pymc.logprob.transforms import LogTransform
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace
 
 from bayesmean._types import Bools, Floats
 from bayesmean.pymc.op import LogDensity
-from bayesmean.pymc.priors import UNCOMPILED, Prior, Priors
+from bayesmean.pymc.priors import UNCOMPILED, Family, Prior, Priors
 from bayesmean.solvers.knot_space import Likelihood
+
+_NORMAL, _HALF_NORMAL, _HALF_CAUCHY = map(
+    get_args(Family).index, ("Normal", "HalfNormal", "HalfCauchy")
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Marginal:
         """The log likelihood of standardised y, and its gradient in the values."""
         theta, jacobian = self.priors.theta(values)
         found = self.likelihood.at(theta).derivatives()
-        return -found.deviance / 2, -found.gradient @ jacobian / 2
+        return -found.deviance / 2, -0.5 * found.gradient.dot(jacobian)
 
     def model(self) -> Any:
         """The `pm.Model`, with a variable for each hyperparameter."""
@@ -104,30 +109,41 @@ class Marginal:
             terms[:, given.places] = given.terms(u[given.places])
         values = self._fixed.copy()
         values[self.free] = terms[0]
-        return values, terms[1], float(terms[2].sum()), terms[3]
+        return values, terms[1], sum(terms[2].tolist()), terms[3]
 
 
 class _Default:
-    """The default priors, in NumPy."""
+    """The default priors, which need no graph."""
 
     def __init__(self, entries: list[Prior]) -> None:
         self.positive = np.array([entry.positive for entry in entries], dtype=bool)
-        self._unit = np.array([entry.unit for entry in entries])
-        self._scale = np.array([entry.scale for entry in entries])
-        self._centre = np.log([entry.median / entry.unit for entry in entries])
-        self._cauchy = np.array([entry.family == "HalfCauchy" for entry in entries])
-        self._lognormal = np.array([entry.family == "LogNormal" for entry in entries], dtype=bool)
-        self._jacobian = 1.0 * (self.positive & ~self._lognormal)
+        rows = [(get_args(Family).index(e.family), e.unit, e.scale, e.median) for e in entries]
+        self._table = np.array(rows, dtype=np.float64).reshape(-1, 4)
 
     def terms(self, u: Floats) -> Floats:
         """(4, len(u)) each value, its derivative, its log prior in u, and that one's derivative."""
-        values = np.exp(u, out=u.copy(), where=self.positive) * self._unit
-        slopes = np.where(self.positive, values, self._unit)
-        x = np.where(self._lognormal, u - self._centre, values) / self._scale
-        pull = x * np.where(self._lognormal, 1.0, slopes) / self._scale
-        log_prior = self._jacobian * u - np.where(self._cauchy, np.log1p(x**2), x**2 / 2)
-        gradient = self._jacobian - np.where(self._cauchy, 2 * pull / (1 + x**2), pull)
-        return np.array([values, slopes, log_prior, gradient])
+        return _terms(u, self._table)
+
+
+@njit(cache=True, error_model="numpy")
+def _terms(u: Floats, table: Floats) -> Floats:
+    out = np.empty((4, len(u)))
+    for k in range(len(u)):
+        family, unit, scale, median = table[k]
+        value = unit * (u[k] if family == _NORMAL else np.exp(u[k]))
+        x = value / scale
+        if family == _NORMAL:
+            log_prior, slope = -x * x / 2, -x * unit / scale
+        elif family == _HALF_NORMAL:
+            log_prior, slope = u[k] - x * x / 2, 1 - x * x
+        elif family == _HALF_CAUCHY:
+            log_prior, slope = u[k] - np.log1p(x * x), 2 / (1 + x * x) - 1
+        else:
+            x = np.log(value / median) / scale
+            log_prior, slope = -x * x / 2, -x / scale
+        out[0, k], out[1, k] = value, unit if family == _NORMAL else value
+        out[2, k], out[3, k] = log_prior, slope
+    return out
 
 
 class _Given:

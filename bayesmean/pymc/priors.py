@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numba import njit
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.printing import str_for_dist
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -21,6 +22,8 @@ from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
 from bayesmean.model.hyperpriors import Parameter
 from bayesmean.model.model import Model
+
+Family: TypeAlias = Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
 
 #: PyTensor's mode that runs a graph in Python, at once and with no compiler.
 UNCOMPILED = "FAST_COMPILE"
@@ -42,7 +45,7 @@ class Prior:
 
     name: str
     unit: float
-    family: Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
+    family: Family
     scale: float
     median: float = 1.0
     given: Any = None
@@ -161,14 +164,8 @@ class Priors:
 
     def theta(self, values: Floats) -> tuple[Floats, Floats]:
         """Theta and its Jacobian. Past the range of safe arithmetic a value counts as its edge."""
-        x = values / self.units
-        np.log(x, out=x, where=self.positive)
-        lams, (matrix, offset) = self.model.mean.lams, self._map
-        safe = np.append(x[:lams], x[lams:].clip(*self._limits[:, lams:]))
-        slopes = (safe == x) / np.where(self.positive, values, self.units)
-        theta = matrix @ safe + offset
-        inside = theta.clip(*self._limits)
-        return inside, (inside == theta)[:, None] * matrix * slopes
+        lams = self.model.mean.lams
+        return _theta(values, self.units, self.positive, *self._map, self._limits, lams)
 
     def values(self, theta: Floats) -> Floats:
         """The inverse of `theta`, for one theta or for one in each row."""
@@ -191,7 +188,31 @@ class Priors:
         return pd.DataFrame(columns, names)
 
 
-_FAMILIES: Mapping[str, Literal["Normal", "HalfNormal", "HalfCauchy"]] = {
+@njit(cache=True, error_model="numpy")
+def _theta(
+    values: Floats,
+    units: Floats,
+    positive: Bools,
+    matrix: Floats,
+    offset: Floats,
+    limits: Floats,
+    lams: int,
+) -> tuple[Floats, Floats]:
+    theta, jacobian = offset.copy(), np.zeros_like(matrix)
+    for k, value in enumerate(values):
+        x = np.log(value / units[k]) if positive[k] else value / units[k]
+        safe = x if k < lams else min(max(x, limits[0, k]), limits[1, k])
+        slope = (safe == x) / (value if positive[k] else units[k])
+        for row in range(len(theta)):
+            theta[row] += matrix[row, k] * safe
+            jacobian[row, k] = matrix[row, k] * slope
+    for row in range(lams):
+        if theta[row] < limits[0, row] or theta[row] > limits[1, row]:
+            theta[row], jacobian[row] = min(max(theta[row], limits[0, row]), limits[1, row]), 0.0
+    return theta, jacobian
+
+
+_FAMILIES: Mapping[str, Family] = {
     "normal": "Normal",
     "half-normal": "HalfNormal",
     "flat": "HalfCauchy",

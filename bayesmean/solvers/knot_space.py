@@ -15,6 +15,7 @@ from operator import add
 from typing import TypeVar
 
 import numpy as np
+from numba import njit
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.partitions import Partitions
@@ -28,6 +29,7 @@ from bayesmean.solvers.stacks import Stack
 T = TypeVar("T")
 
 _MOST_HELD = 500_000  # readings; beyond this, covariances are inverted anew for each pass
+_LOG_2_PI = float(np.log(2 * np.pi))
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,29 @@ class Likelihood:
     def lam_of_coefficient(self) -> Ints:
         """(K,) which lam penalises each coefficient; -1 where none does."""
         return self._prior[1]
+
+    @cached_property
+    def freedom(self) -> int:
+        """The readings, less the coefficients that have a flat prior."""
+        return self.size - self.model.mean.flat_size
+
+    @cached_property
+    def owned(self) -> Floats:
+        """(K, lams) ones where a lam penalises a coefficient."""
+        return np.asarray(
+            self.lam_of_coefficient[:, None] == np.arange(self.model.mean.lams), float
+        )
+
+    @cached_property
+    def chain(self) -> Floats:
+        """The Jacobian in theta of (log tau, parameters of V).
+
+        Log tau is log sigma - log(lam) / 2, plus a constant.
+        """
+        lams, chain = self.model.mean.lams, np.eye(len(self.model.parameters))
+        chain[:lams, :lams] *= -0.5
+        chain[:lams, lams] = 1.0
+        return chain
 
     def penalty(self, variances: Variances) -> Floats:
         """(K,) the diagonal of S."""
@@ -155,13 +180,13 @@ class Conditional:
         self.likelihood, self.theta, self.variances = likelihood, theta, variances
         self.factored, self.normal = factored, normal
         self.penalty = likelihood.penalty(variances)
-        self.whitener, logdet = inverse_root(normal.gram + np.diag(self.penalty))
-        self.covariance = self.whitener @ self.whitener.T
-        self.beta = self.whitener @ (normal.moment @ self.whitener)
-        self.freedom = likelihood.size - likelihood.model.mean.flat_size
-        logdets = logdet - np.log(self.penalty[self.penalty > 0]).sum()
-        self._logdets = float(normal.logdet + logdets + self.freedom * np.log(2 * np.pi))
-        self.roughness = float(self.penalty @ self.beta**2)
+        precision, prior_logdet = _penalised(normal.gram, self.penalty)
+        self.whitener, logdet = inverse_root(precision)
+        self.covariance = self.whitener.dot(self.whitener.T)
+        self.beta = self.whitener.dot(normal.moment.dot(self.whitener))
+        self.freedom = likelihood.freedom
+        self._logdets = normal.logdet + logdet - prior_logdet + self.freedom * _LOG_2_PI
+        self.roughness = float(self.penalty.dot(self.beta * self.beta))
 
     def with_lam(self, log_lam: Floats) -> "Conditional":
         """The same V under other lams, which takes no pass over the curves."""
@@ -198,17 +223,13 @@ class Conditional:
         )
         slopes = over_curves(self.factored, ask)
         self.quadratic = slopes.quadratic + self.roughness
-        # First in (log tau, parameters of V), where log tau = log sigma - log(lam) / 2 + constant.
-        lams = self.likelihood.model.mean.lams
-        owned = self.likelihood.lam_of_coefficient[:, None] == np.arange(lams)
-        of_tau = 2 * (1 - self.penalty * (self.covariance.diagonal() + self.beta**2)) @ owned
-        gradient = np.concatenate([of_tau, slopes.gradient])
-        chain = np.eye(len(gradient))
-        chain[:lams, :lams] *= -0.5
-        chain[:lams, lams] = 1.0
+        owned, chain = self.likelihood.owned, self.likelihood.chain
+        moments = self.covariance.diagonal() + self.beta * self.beta
+        gradient = np.concatenate([(2 - 2 * self.penalty * moments).dot(owned), slopes.gradient])
         if not curvature:
-            return Derivatives(self.deviance, gradient @ chain, *[np.zeros(0)] * 3)
+            return Derivatives(self.deviance, gradient.dot(chain), *[np.zeros(0)] * 3)
 
+        lams = owned.shape[1]
         moves = 2 * self.beta[:, None] * owned
         pulls = np.hstack([-self.penalty[:, None] * moves, slopes.pull])
         sensitivity = -self.covariance @ pulls
@@ -232,6 +253,17 @@ class Conditional:
             of_matrix = slopes.of_polynomial * model.spread**2
             bend[polynomial, polynomial] = model.polynomial.bend(self.theta[polynomial], of_matrix)
         return bend
+
+
+@njit(cache=True, nogil=True)
+def _penalised(gram: Floats, penalty: Floats) -> tuple[Floats, float]:
+    """A + S, and log|S| over the coefficients that have a proper prior."""
+    out, logdet = gram.copy(), 0.0
+    for k, entry in enumerate(penalty):
+        if entry > 0:
+            out[k, k] += entry
+            logdet += np.log(entry)
+    return out, logdet
 
 
 def _quadratic(beta: Floats, factored: Factored) -> float:

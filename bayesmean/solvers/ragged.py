@@ -3,6 +3,7 @@
 Each curve has its own block, so a formula for one curve reads the same for all of them at once.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,25 +57,20 @@ class Ragged:
 
     def whitener(self) -> tuple["Ragged", Floats]:
         """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
-        out, logdets = _whiten(self.data, self.rows, _LAPACK_FROM)
-        large = np.flatnonzero(self.rows >= _LAPACK_FROM)
-        ends = np.cumsum(self.rows**2) if len(large) else large
-        for block in large:
-            m = self.rows[block]
-            span = slice(ends[block] - m * m, ends[block])
+        out, logdets, large = _whiten(self.data, self.rows, _LAPACK_FROM)
+        for block, first, m in large.tolist():
+            span = slice(first, first + m * m)
             inverse, logdets[block] = inverse_root(self.data[span].reshape(m, m))
             out[span] = inverse.T.ravel()
-        if not np.isfinite(logdets.sum()):
-            raise LinAlgError("A curve's covariance matrix is not positive definite.")
         return self.holding(out), logdets
 
 
 def inverse_root(matrix: Floats) -> tuple[Floats, float]:
     """Upper triangular U with U U' the inverse of a symmetric matrix, and its log determinant."""
     upper, failed = lapack.dpotrf(np.asfortranarray(matrix.T, dtype=np.float64))
-    if failed:
+    logdet = math.nan if failed else 2 * float(np.log(upper.diagonal()).sum())
+    if not math.isfinite(logdet):
         raise LinAlgError("A covariance matrix is not positive definite.")
-    logdet = 2 * float(np.log(upper.diagonal()).sum())
     return lapack.dtrtri(upper, overwrite_c=True)[0], logdet
 
 
@@ -120,9 +116,13 @@ def _multiply(
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats]:
-    """Invert the Cholesky factors of the blocks with fewer than ``limit`` rows, row by row."""
+def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats, Ints]:
+    """Invert the Cholesky factors of the blocks with fewer than ``limit`` rows, row by row.
+
+    The last result has a row for each other block: its number, its first entry and its size.
+    """
     out, logdets, row = np.zeros(len(data)), np.zeros(len(sizes)), np.empty(limit)
+    large, left = np.empty((len(data) // limit**2, 3), np.int64), 0
     u = np.uint64
     at = u(0)
     for block in range(len(sizes)):
@@ -138,6 +138,8 @@ def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats]:
                         total += out[at + j * m + x] * data[here + x]
                     row[j] = total
                     pivot -= total * total
+                if not 0 < pivot < np.inf:
+                    raise LinAlgError("A curve's covariance matrix is not positive definite.")
                 scale = 1.0 / np.sqrt(pivot)
                 for j in range(i):  # row i of its inverse
                     weight = row[j] * scale
@@ -148,8 +150,11 @@ def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats]:
                 if not 1e-100 < product < 1e100:
                     logdets[block], product = logdets[block] - 2 * np.log(product), 1.0
             logdets[block] -= 2 * np.log(product)
+        else:
+            large[left, 0], large[left, 1], large[left, 2] = block, at, m
+            left += 1
         at += m * m
-    return out, logdets
+    return out, logdets, large[:left]
 
 
 @njit(cache=True, nogil=True)

@@ -79,6 +79,11 @@ class Stack:
         """Whether any block holds more than one curve."""
         return bool((self.source.counts > 1).any())
 
+    @cached_property
+    def totals(self) -> Ragged:
+        """(m, 1) blocks: the sum of the curves of each."""
+        return Ragged.split(self.per_row(self.y.data), self.sizes)
+
     def square(self, data: Floats) -> Ragged:
         """(m, m) blocks with these entries."""
         return Ragged(data, self.sizes, self.sizes)
@@ -106,14 +111,17 @@ class Stack:
 
     def residuals(self, coefficients: Floats) -> Ragged:
         """Y less its mean."""
-        fitted = self.per_entry(self.rows.times(coefficients))
-        return self.y.holding(self.y.data - (fitted * self._loadings if self.pooled else fitted))
+        fitted = self.rows.times(coefficients)
+        if self.pooled:
+            fitted = (Ragged.split(fitted, self.sizes) @ self._loadings.T).data
+        return self.y.holding(self.y.data - fitted)
 
     def per_row(self, of_entries: Floats) -> Floats:
         """Add up the columns of each block, each times its loading."""
         if not self.pooled:
             return of_entries
-        return np.add.reduceat((of_entries.T * self._loadings).T, offsets(self._row_widths)[:-1])
+        loaded = (of_entries.T * self._entry_loadings).T
+        return np.add.reduceat(loaded, offsets(self._row_widths)[:-1])
 
     @cached_property
     def _repeats(self) -> Floats:
@@ -124,7 +132,11 @@ class Stack:
         return np.repeat(self.y.columns, self.sizes)
 
     @cached_property
-    def _loadings(self) -> Floats:
+    def _loadings(self) -> Ragged:
+        return Ragged.split(self.source.loading, self.y.columns)
+
+    @cached_property
+    def _entry_loadings(self) -> Floats:
         return self.source.loading[entry_columns(self.sizes, self.y.columns)]
 
 
@@ -164,7 +176,7 @@ def _mean_rows(
     if isinstance(local, DenseRows):
         return DenseRows(mean.expand(mean.loadings(design), local.matrix))
     width = mean.splines * len(basis)
-    if width <= 2 * typical or model.size * width**2 <= 1e6:
+    if width <= 2 * typical or model.size * width**2 <= 1e5:
         return DenseRows(mean.expand(mean.loadings(design), local.times(basis.transform)))
     if mean.terms == 1:
         return MappedRows(local, basis.transform)
