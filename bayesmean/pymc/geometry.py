@@ -15,6 +15,8 @@ from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors, spacing
 
+_STUCK = 0.4  # a trajectory's acceptance rate
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -71,9 +73,12 @@ class Geometry:
         x = self.chart.u(z)
         return self.marginal.theta(self.trade.u(x) if self.trade else x)
 
-    def refitted(self, z: Floats) -> tuple["Geometry", Floats]:
-        """The geometry that whitens (chains, draws, p) points, and each chain's last in it."""
-        chart = self.chart.refitted(z.reshape(-1, self.size))
+    def refitted(self, z: Floats, acceptance: Floats) -> tuple["Geometry", Floats]:
+        """The geometry that whitens (chains, draws, p) points, and each chain's last in it.
+
+        A chain that sticks in a tail would stretch it, so the least accepted draws are left out.
+        """
+        chart = self.chart.refitted(z[acceptance >= min(_STUCK, float(np.median(acceptance)))])
         return replace(self, chart=chart), np.array([chart.z(self.chart.u(x)) for x in z[:, -1]])
 
     def _highest_edf(self, mode: Floats) -> float:

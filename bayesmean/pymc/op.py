@@ -1,5 +1,6 @@
 """A log density that is computed outside PyTensor, as an Op with a gradient."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ class LogDensity(Op):
                 value, gradient = self.function(x)
         except np.linalg.LinAlgError:
             value, gradient = -np.inf, x
-        if not np.isfinite(value + gradient.sum()):
+        if not math.isfinite(value + sum(gradient.tolist())):
             return np.array(-np.inf), np.zeros(len(x))
         return np.array(value), gradient
 

@@ -12,19 +12,20 @@ import numpy as np
 import pymc as pm
 import pytensor
 import xarray as xr
-from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from bayesmean._runtime import progress_shown
 from bayesmean._types import Floats
 from bayesmean.pymc.geometry import Geometry
+from bayesmean.pymc.integrator import LONGEST_STEP, nuts
 from bayesmean.pymc.op import LogDensity
 from bayesmean.pymc.priors import UNCOMPILED
 
 _ROUND = 500  # draws in each chain between two looks at the diagnostics
 _MOST_ROUNDS = 4
-_ACCEPT, _CAREFUL = 0.85, 0.98
+_ACCEPT, _CAREFUL = 0.8, 0.98
+_ACCEPTANCE = {"pymc": "acceptance_rate", "nutpie": "mean_tree_accept"}  # the statistic's name
 _HIGHEST_R_HAT, _LOWEST_ESS = 1.01, 400
 
 
@@ -48,7 +49,7 @@ class Settings:
         accept: object = self.target_accept
         if accept is not None and not (isinstance(accept, Real) and 0 < float(accept) < 1):
             raise ValueError(f"target_accept must lie between 0 and 1, but is {accept!r}.")
-        if self.nuts_sampler not in ("pymc", "nutpie"):
+        if self.nuts_sampler not in _ACCEPTANCE:
             raise ValueError(f'nuts_sampler must be "pymc" or "nutpie", not {self.nuts_sampler!r}.')
 
 
@@ -76,13 +77,15 @@ def sample(
     bar = tqdm(desc="Sampling", unit=" draws", leave=False, disable=not progress_shown())
     bar.total = settings.chains * (settings.tune + shape[1])
     with bar, threadpool_limits(1, "blas"):
-        nuts = _Nuts(settings, rng, bar)
+        chains = _Chains(settings, rng, bar)
         start: Floats = rng.standard_normal((settings.chains, geometry.size))
-        z, _ = nuts.run(geometry, start, first, settings.tune - first - tune, min(accept, 0.8))
+        z, stats = chains.run(
+            geometry, start, first, settings.tune - first - tune, min(accept, _ACCEPT)
+        )
         rounds: list[tuple[Floats, xr.Dataset]] = []
         while True:
-            geometry, start = geometry.refitted(z)
-            z, stats = nuts.run(geometry, start, tune, shape[1], accept)
+            geometry, start = geometry.refitted(z, stats[_ACCEPTANCE[settings.nuts_sampler]].values)
+            z, stats = chains.run(geometry, start, tune, shape[1], accept)
             if stats["diverging"].any() and settings.target_accept is None and accept < _CAREFUL:
                 accept = _CAREFUL
             else:
@@ -134,7 +137,7 @@ def _constant(variable: xr.DataArray) -> bool:
 
 
 @dataclass(frozen=True)
-class _Nuts:
+class _Chains:
     settings: Settings
     rng: np.random.Generator
     bar: "tqdm[Any]"
@@ -146,7 +149,8 @@ class _Nuts:
         settings, done = self.settings, self.bar.n
         with pm.Model(model=None):
             z = pm.Flat("z", shape=geometry.size)
-            pm.Potential("posterior", LogDensity(geometry.log_density)(z)[0])
+            density = LogDensity(geometry.log_density)
+            pm.Potential("posterior", density(z)[0])
             shared: dict[str, Any] = {
                 "draws": draws,
                 "tune": tune,
@@ -161,13 +165,14 @@ class _Nuts:
                 result = pm.sample(target_accept=accept, **shared)
             else:
                 with pytensor.config.change_flags(mode=UNCOMPILED):
-                    unit = QuadPotentialDiag(np.ones(geometry.size))
                     result = pm.sample(
-                        step=pm.NUTS(potential=unit, target_accept=accept, step_scale=0.5),
+                        step=nuts(density, geometry.size, accept),
                         initvals=[{"z": point} for point in start],
                         callback=lambda **_: self.bar.update(),
                         blas_cores=None,
                         **shared,
                     )
+                for name in ("step_size", "step_size_bar"):  # as taken, not as adapted
+                    result.sample_stats[name] = result.sample_stats[name].clip(max=LONGEST_STEP)
         self.bar.update(done + settings.chains * (tune + draws) - self.bar.n)
         return result.posterior["z"].to_numpy(), xr.Dataset(dict(result.sample_stats.data_vars))

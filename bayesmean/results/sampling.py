@@ -78,7 +78,7 @@ class Sampling(Fitted):
             log_likelihood: whether to keep each curve's density given all the others, with
                 which `az.loo` and `az.compare` leave out one curve at a time.
             cores: processes for the chains; by default all that there are.
-            target_accept: by default 0.85, and 0.98 once that has given a divergence.
+            target_accept: by default 0.8, and 0.98 once that has given a divergence.
             nuts_sampler: "nutpie" uses that package, which must be installed.
 
         Returns:

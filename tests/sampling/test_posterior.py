@@ -27,7 +27,7 @@ def test_tau_and_sigma_have_the_posterior_that_quadrature_gives(briefly):
     y = 30 * np.sin(5 * t) + 8 * np.random.default_rng(0).normal(size=15)
     fit = bm.fit(t=40 * t, y=y, curve=None)
     priors = {"sigma": pm.Uniform.dist(6, 20), "tau": pm.HalfNormal.dist(400)}
-    idata = briefly(fit, 600, tune=100, priors=priors, t=[0], log_likelihood=False)
+    idata = briefly(fit, 2000, tune=100, priors=priors, t=[0], log_likelihood=False)
 
     tau, sigma = np.meshgrid(np.linspace(10, 1800, 60), np.linspace(6, 20, 41)[1::2])
     flat, kernel = np.vander(t, 2), bm.kernel(t, t)
