@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch
 from bayesmean.data.partitions import Partitions
 from bayesmean.inference.survey import Survey, survey_of
@@ -48,6 +49,12 @@ class Problem:
     def work(self) -> float:
         """About how many multiplications a pass takes if no curve is compressed."""
         return self.bundles.map(_work).total()
+
+    @property
+    def schedules(self) -> tuple[Floats, Ints]:
+        """The (N, d) times of the first batch's designs, and how many are in each."""
+        first = self.bundles.first().gather()[0]
+        return first.design.t, first.sizes
 
     def longest(self, basis: Basis) -> int:
         """The most readings that a curve can have without being compressed."""

@@ -12,8 +12,9 @@ from bayesmean.inference.problem import Problem
 from bayesmean.inference.refinement import most_knots
 from bayesmean.inference.solution import Solution
 from bayesmean.pymc.chart import Chart, Trade, laplace
+from bayesmean.pymc.lengths import spacing
 from bayesmean.pymc.marginal import Marginal
-from bayesmean.pymc.priors import Priors, spacing
+from bayesmean.pymc.priors import Priors
 
 _STUCK = 0.4  # a trajectory's acceptance rate
 
@@ -31,7 +32,7 @@ class Geometry:
         """Start from the fit's knots, and add more while the roughest likely mean needs them."""
         model, basis = solution.model, solution.basis
         candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
-        gap = spacing(problem, 0.5)
+        gap = spacing(*problem.schedules, 0.5)
         count, theta = len(basis.knots), solution.theta
         while True:
             marginal = Marginal(priors, problem.likelihood(model, basis))

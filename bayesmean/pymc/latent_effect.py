@@ -30,6 +30,7 @@ from bayesmean.pymc.latent_inputs import (
     read_numbers,
     read_times,
 )
+from bayesmean.pymc.lengths import log_length
 from bayesmean.pymc.whitening import inverse_root, whitened_normal
 
 _JITTER = 1e-9  # as a share of the variance
@@ -148,7 +149,7 @@ def effect_prior(
         noise: the guide's standard error: a number, one for each reading, or a variable of the
             model, such as sigma.
         scale: how far a curve may plausibly stray from the mean, in the effects' units. The
-            default priors are those of `bayesmean.fit`, in multiples of it.
+            default priors are those of `Fit.sample`, in multiples of it.
         priors: numbers or variables of the model that replace hyperparameters, by their names
             without the prefix, as in ``{"matern32_length": 2.0}``. Lengths are in the units of
             ``t``, or days. ``polynomial_ij`` is an entry of the Cholesky factor of the covariance
@@ -164,11 +165,14 @@ def effect_prior(
     times = read_times(t, period)
     axis, curves = Axis.over("t", times, domain, period), read_curves(curve, len(times))
     guide, noise = _tensor(guide, "guide", len(times)), _tensor(noise, "noise", len(times))
-    covariance = _covariance(name, effect or default_effect(1), axis, scale, priors or {})
 
     points = axis.place(times)
     rows, position = _lay_out(points, curves.codes)
     present, grid = rows >= 0, np.where(rows >= 0, points[rows], 0.0)
+    schedules = grid[present][:, None], present.sum(axis=1)
+    covariance = _covariance(
+        name, effect or default_effect(1), axis, schedules, scale, priors or {}
+    )
     weights = present / (noise[rows] if noise.ndim else noise)
     target = (guide + np.zeros(len(times)))[rows] * weights
     if noise.ndim == 0 and present.all() and (grid == grid[0]).all():
@@ -216,7 +220,12 @@ def _knots(grid: Floats, present: Any, most: int) -> Floats:
 
 
 def _covariance(
-    name: str, effect: CurveEffect, axis: Axis, scale: Any, priors: Mapping[str, Any]
+    name: str,
+    effect: CurveEffect,
+    axis: Axis,
+    schedules: tuple[Floats, Ints],
+    scale: Any,
+    priors: Mapping[str, Any],
 ) -> _Covariance:
     """Add the hyperparameters to the model, in the user's units."""
     space, scale = SplinePrior(1, periodic=axis.periodic), positive(scale, "scale")
@@ -238,7 +247,8 @@ def _covariance(
         if signed:
             return pm.Deterministic(title, unit * sd * pm.Normal(f"{title}_z"))
         if logged:
-            return pm.LogNormal(title, parameter.centre + np.log(unit), sd)
+            centre, sd = log_length(parameter, polynomial, *schedules)
+            return pm.LogNormal(title, centre + np.log(unit), sd)
         return pm.HalfNormal(title, unit * sd)
 
     factor = None

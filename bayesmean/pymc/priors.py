@@ -20,17 +20,13 @@ from bayesmean.data import Schema
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
-from bayesmean.model.hyperpriors import Parameter
 from bayesmean.model.model import Model
+from bayesmean.pymc.lengths import log_length
 
 Family: TypeAlias = Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
 
 #: PyTensor's mode that runs a graph in Python, at once and with no compiler.
 UNCOMPILED = "FAST_COMPILE"
-
-_CLOSEST = 0.05  # the share of neighbouring readings that are too few to show a length
-_LONGEST = 0.5  # share of the domain, beyond which a process is much like a random quadratic
-_NARROWEST = 0.4  # standard deviation of the prior of a log length
 
 
 @dataclass(frozen=True)
@@ -113,7 +109,7 @@ class Priors:
         length = schema.axes[0].length if len(schema.axes) == 1 else 1.0
         for p in model.parameters[len(entries) :]:
             if p.name.endswith("_length"):
-                centre, scale = _length(p, model, spacing(problem, _CLOSEST))
+                centre, scale = log_length(p, model.polynomial, *problem.schedules)
                 prior = Prior(p.name, length, "LogNormal", scale, length * np.exp(centre))
             else:
                 prior = Prior(p.name, spread, _FAMILIES[p.prior], spread * p.scale)
@@ -217,28 +213,6 @@ _FAMILIES: Mapping[str, Family] = {
     "half-normal": "HalfNormal",
     "flat": "HalfCauchy",
 }
-
-
-def spacing(problem: Problem, share: float) -> float:
-    """A quantile of the gaps between a curve's readings; on a surface, the typical gap."""
-    bundle = problem.bundles.first().gather()[0]
-    t, sizes = bundle.design.t, bundle.sizes
-    if t.shape[1] > 1:
-        return float(np.median(np.repeat(sizes, sizes)) ** (-1 / t.shape[1]) / 2)
-    gaps = np.abs(np.delete(np.diff(t[:, 0]), np.cumsum(sizes)[:-1] - 1))
-    return float(np.quantile(gaps[gaps > 0], share)) if gaps.any() else 1.0
-
-
-def _length(parameter: Parameter, model: Model, shortest: float) -> tuple[float, float]:
-    """The mean and sd of a log length, with noise 3 sd below and the polynomial 2 sd above.
-
-    A process that is shorter than the gaps between readings is noise, and a long one is a random
-    polynomial. Out there the data fix only a sum of variances, in a funnel that stalls NUTS.
-    """
-    curved = model.polynomial and model.polynomial.degree >= 2
-    high = np.log(_LONGEST) if curved else parameter.centre + 2 * parameter.scale
-    scale = np.clip((high - np.log(shortest)) / 5, _NARROWEST, parameter.scale)
-    return float(high - 2 * scale), float(scale)
 
 
 def _draw(distribution: Any, count: int, rng: np.random.Generator) -> Floats:
