@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import studies
+import surfaces
 import xarray as xr
 from numpy.random import Generator
 from studies import Study
@@ -148,10 +149,14 @@ QUESTIONS = {
 }
 
 SURFACES = {
-    f"surface-{name}": Scenario(
-        partial(studies.surface, n=n, m=m, gridded=name == "gridded"), arguments={"t": ["t", "z"]}
-    )
-    for name, n, m in (("sparse", 100, 10), ("gridded", 30, 12 * 12))
+    f"surface-{name}": Scenario(partial(studies.surface, **settings), arguments={"t": ["t", "z"]})
+    for name, settings in {
+        "sparse": {"n": 100, "m": 10},
+        "gridded": {"n": 30, "m": 12 * 12, "gridded": True},
+        "franke": {"n": 60, "m": 20, "mean": surfaces.franke},
+        "rough": {"n": 100, "m": 10, "mean": surfaces.rough},
+        "cone": {"n": 100, "m": 10, "mean": surfaces.cone},
+    }.items()
 }
 
 SUITES = {"mean": MEAN, "hard": HARD, "questions": QUESTIONS, "surfaces": SURFACES}

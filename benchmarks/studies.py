@@ -221,6 +221,8 @@ def newcomers(rng: Generator, n: int, m: int, seen: int, target: str) -> Study:
     return Study(cohort(rng, n, m).table, grid, truth, new[known].drop(columns="signal"))
 
 
-def surface(rng: Generator, n: int, m: int, gridded: bool) -> Study:
+def surface(
+    rng: Generator, n: int, m: int, gridded: bool = False, mean: Function = true_surface
+) -> Study:
     grid = lattice(9, 9, margin=0.07)
-    return Study(simulate_surfaces(n, m, gridded, rng), grid, true_surface(grid))
+    return Study(simulate_surfaces(n, m, gridded, rng, mean), grid, mean(grid))

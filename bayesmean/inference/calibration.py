@@ -7,7 +7,8 @@ The plain covariance is the data's share, P A P, plus the prior's. The default b
    (the leverage-corrected cluster sandwich, CR2), and the model's, resized to agree with it on
    average over the domain;
 3. lets the smoothing bias that groups share cancel in their contrast;
-4. has Student-t tails, with degrees of freedom from the effective numbers of curves.
+4. has Student-t tails, with degrees of freedom from the effective numbers of curves;
+5. on a surface, where the prior's share is large, sizes it by how smooth the data show the mean is.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import numpy as np
 
 from bayesmean._types import Bools, Floats
 from bayesmean.data.curves import offsets
+from bayesmean.inference.smoothness import detail
 from bayesmean.inference.spectrum import SHIFTS, Spectrum
 from bayesmean.model.mean import Mean, Query
 from bayesmean.solvers.basis import Basis
@@ -34,7 +36,7 @@ class Calibration:
 
     Attributes:
         modelled, observed: (K, K) the data's share of the covariance, by the model and by CR2.
-        added: (K, K) the change from not knowing the hyperparameters, and from shared shapes.
+        added: (K, K) the change from not knowing the hyperparameters, and in the prior's share.
         added_tau2: (lams,) the same for the variance between the knots.
         support: (J,) the effective number of curves behind each term of the mean.
         n: curves in all; for single readings, less those that the splines use up.
@@ -109,7 +111,7 @@ def calibrate(
     mean = likelihood.model.mean
     meat = over_curves(conditional.factored, partial(_meat, conditional.beta, covariance))
     added = np.zeros_like(covariance) if shifts is None else shifts
-    added_tau2 = np.zeros(mean.lams)
+    added_tau2, likely = np.zeros(mean.lams), np.ones(len(covariance))
     for lam in range(mean.lams if average_lam else 0):
         if (penalised := likelihood.lam_of_coefficient == lam).any():
             spectrum, tau2 = Spectrum.of(conditional, penalised), conditional.variances.tau2[lam]
@@ -117,12 +119,16 @@ def calibrate(
             added = added + spectrum.scatter(grid, weights)
             median = np.interp(0.5, np.cumsum(weights) - weights / 2, grid)
             added_tau2[lam] = tau2 * np.expm1(-median)
+            if mean.prior.dims > 1:
+                likely[penalised] = detail(spectrum, conditional.penalty[penalised])
+    if mean.prior.dims > 1:
+        added = added + (covariance * (conditional.penalty * (likely - 1))) @ covariance
     if n == likelihood.model.size:  # single readings pay for the fit with their degrees of freedom
         n -= int(min(conditional.edf, n)) - 1 - (mean.terms - mean.groups)
     modelled = covariance - (covariance * conditional.penalty) @ covariance
     observed = covariance @ meat @ covariance
     if mean.groups > 1:
-        added = added + _shared_shape(conditional, (modelled + observed) / 2)
+        added = added + _shared_shape(conditional, (modelled + observed) / 2, likely)
     return Calibration(
         mean, likelihood.basis, modelled, observed, added, added_tau2, _support(conditional), n
     )
@@ -149,11 +155,15 @@ def _shares(directions: Floats, factored: Factored) -> Floats:
     return np.array([stack.source.counts @ shares, stack.source.counts @ shares**2])
 
 
-def _shared_shape(conditional: Conditional, noise: Floats) -> Floats:
+def _shared_shape(conditional: Conditional, noise: Floats, likely: Floats) -> Floats:
     """The change in the prior's share if the groups' wiggles have correlation rho, and not zero.
 
     Smoothing flattens a shape that groups share in all of them, so that bias cancels in their
     contrast. Rho is estimated by moments, from the pair of groups that are least alike.
+
+    Args:
+        noise: the data's share of the covariance.
+        likely: each coefficient's variance, as a multiple of the prior's.
     """
     groups = conditional.likelihood.model.mean.groups
     penalised = np.flatnonzero(conditional.likelihood.lam_of_coefficient == 0).reshape(groups, -1)
@@ -178,6 +188,7 @@ def _shared_shape(conditional: Conditional, noise: Floats) -> Floats:
     seen = spread(root * conditional.beta[penalised]) - chance
     alike, apart = spread(kept.sum(axis=2)), spread(kept)
     rho = 1 - np.clip(((seen - alike) / (apart - alike).clip(1e-12)).max(), 0, 1)
+    lost *= np.sqrt(likely[penalised])
     together, each = lost.sum(axis=1), lost.reshape(len(lost), -1)
     return np.asarray(rho * (together @ together.T - each @ each.T))
 

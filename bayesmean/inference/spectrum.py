@@ -22,12 +22,14 @@ class Spectrum:
     Attributes:
         shrinkage: (k,) the prior's share of the precision in each direction.
         scores: (k,) beta in each direction, in prior standard deviations.
-        directions: (K, k) those directions among the coefficients.
+        vectors: (k, k) those directions among the penalised coefficients, in the same units.
+        directions: (K, k) the same among all coefficients.
         quadratic, freedom: the likelihood's quadratic form, and its degrees of freedom.
     """
 
     shrinkage: Floats
     scores: Floats
+    vectors: Floats
     directions: Floats
     quadratic: float
     freedom: int
@@ -39,7 +41,7 @@ class Spectrum:
         values, vectors = np.linalg.eigh(root[:, None] * cross[penalised])
         scores = (root * conditional.beta[penalised]) @ vectors
         fit = conditional.quadratic, conditional.freedom
-        return Spectrum(values.clip(0, 1), scores, cross @ vectors, *fit)
+        return Spectrum(values.clip(0, 1), scores, vectors, cross @ vectors, *fit)
 
     def _ratios(self, shifts: Floats) -> Floats:
         """(shifts, k) the new precision over the old."""
