@@ -14,6 +14,7 @@ from bayesmean.inference.estimation import Lam, densely, estimate
 from bayesmean.inference.noise import fit_varying
 from bayesmean.inference.pilot import CollinearError
 from bayesmean.inference.problem import Problem
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect, default_effect
 from bayesmean.model.kernels import SplinePrior
@@ -108,7 +109,8 @@ def _fit_on_dask(
     with task("Fitting"):
         excerpt, spread = read_spread(data, arguments)
         solution = _solve(_model(excerpt, order, effect), lam, excerpt, spread)
-    return Fit._of(excerpt, solution, lam)
+        variation = Variation.of(solution, spread)
+    return Fit._of(excerpt, solution, lam, None, variation)
 
 
 def _model(sample: Sample | Excerpt, order: int, curve_effect: CurveEffect | str | None) -> Model:

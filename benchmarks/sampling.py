@@ -3,13 +3,12 @@
 The latent model has an HSGP for the mean and one for each curve, and is sampled by nutpie with
 its defaults. A time covers the whole call, from the table to the draws, after a warm-up that
 fills the compilers' caches. ESS (bulk) and R-hat are the worst over the hyperparameters and the
-mean at 50 times.
+mean at 50 times. Each figure is the median over the seeds, with the range in brackets.
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import arviz as az
@@ -17,32 +16,20 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from real_curves import named_tables
 
 import bayesmean as bm
 
 POINTS, FUNCTIONS = 50, 20
+Method = Callable[[pd.DataFrame, int | None, int], Any]
 
 
-def tidy(table: pd.DataFrame, curve: str, t: str, y: str) -> pd.DataFrame:
-    return table[[curve, t, y]].dropna().set_axis(["curve", "t", "y"], axis=1)
-
-
-DATA: dict[str, Callable[[], pd.DataFrame]] = {
-    "growth": lambda: tidy(bm.datasets.growth(), "child", "age", "height"),
-    "cd4": lambda: tidy(bm.datasets.cd4(), "subject", "month", "cd4"),
-    "chickweight": lambda: tidy(bm.datasets.chickweight(), "Chick", "Time", "weight"),
-    "gait": lambda: tidy(bm.datasets.gait(), "boy", "time", "Hip Angle"),
-    "sleepstudy": lambda: tidy(bm.datasets.sleepstudy(), "Subject", "Days", "Reaction"),
-    "paper": lambda: bm.simulate(100, 5, seed=0),
-}
-
-
-def integrated(table: pd.DataFrame, draws: int | None) -> Any:
+def integrated(table: pd.DataFrame, draws: int | None, seed: int) -> Any:
     fit = bm.fit(table, t="t", y="y", curve="curve")
-    return fit.sample(draws, t=np.linspace(table["t"].min(), table["t"].max(), POINTS), seed=0)
+    return fit.sample(draws, t=np.linspace(table["t"].min(), table["t"].max(), POINTS), seed=seed)
 
 
-def latent(table: pd.DataFrame, draws: int | None) -> Any:
+def latent(table: pd.DataFrame, draws: int | None, seed: int) -> Any:
     t = ((table["t"] - table["t"].min()) / np.ptp(table["t"])).to_numpy()
     y = ((table["y"] - table["y"].mean()) / table["y"].std()).to_numpy()
     curve, ids = pd.factorize(table["curve"])
@@ -68,23 +55,22 @@ def latent(table: pd.DataFrame, draws: int | None) -> Any:
             chains=2,
             cores=2,
             nuts_sampler="nutpie",
-            random_seed=0,
+            random_seed=seed,
             progressbar=False,
             compute_convergence_checks=False,
         )
 
 
-def measure(method: Callable[..., Any], table: pd.DataFrame, draws: int | None) -> dict[str, Any]:
-    method(table, 20)
+def measure(method: Method, table: pd.DataFrame, draws: int | None, seed: int) -> dict[str, float]:
     started = time.perf_counter()
-    idata = method(table, draws)
+    idata = method(table, draws, seed)
     seconds = time.perf_counter() - started
     names = [name for name in idata.posterior.data_vars if name not in ("level", "beta", "z")]
     posterior = xr.Dataset({name: idata.posterior[name] for name in names})
     ess = min(float(x.min()) for x in az.ess(posterior).values())
     return {
         "seconds": seconds,
-        "smallest ESS": ess,
+        "ESS": ess,
         "R-hat": max(float(x.max()) for x in az.rhat(posterior).values()),
         "divergences": int(idata.sample_stats["diverging"].sum()),
         "ESS/s": ess / seconds,
@@ -93,27 +79,27 @@ def measure(method: Callable[..., Any], table: pd.DataFrame, draws: int | None) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data", nargs="*", help=f"of {list(DATA)}, or path.csv:curve:t:y; by default the former"
-    )
+    parser.add_argument("data", nargs="*", help="bundled names, or path.csv:curve:t:y")
+    parser.add_argument("--seeds", type=int, default=5, help="runs of each model")
     parser.add_argument("--draws", type=int, help="in each chain, for a short trial")
     parser.add_argument("--alone", action="store_true", help="leave out the latent model")
     options = parser.parse_args()
     bm.show_progress(False)
-    rows = []
-    for name in options.data or DATA:
-        if name in DATA:
-            table = DATA[name]()
-        else:
-            path, *columns = name.rsplit(":", 3)
-            table, name = tidy(pd.read_csv(path), *columns), Path(path).stem
-        ours = {"data": name, "model": "bayesmean"} | measure(integrated, table, options.draws)
-        rows.append(ours)
-        if not options.alone:
-            rows.append({"data": name, "model": "latent"} | measure(latent, table, options.draws))
-            ours["gain"] = f"{ours['ESS/s'] / rows[-1]['ESS/s']:.0f}x"
-    formats = ("", "", ".1f", ".0f", ".3f", "", ".2f", "")
-    print(pd.DataFrame(rows).fillna({"gain": ""}).to_markdown(index=False, floatfmt=formats))
+    print("| Data | Model | Seconds | ESS | R-hat | Divergences | ESS per second | Gain |")
+    print("|---|---|---|---|---|---|---|---|")
+    for name, table in named_tables(options.data):
+        runs = {}
+        for method in (integrated,) if options.alone else (integrated, latent):
+            method(table, 20, 0)
+            seeds = range(options.seeds)
+            runs[method] = pd.DataFrame([measure(method, table, options.draws, k) for k in seeds])
+        for method, found in runs.items():
+            cells = [name, method.__name__]
+            for column, digits in zip(found, (1, 0, 3, 0, 1), strict=True):
+                spread = found[column].quantile([0.5, 0, 1])
+                cells.append("{} ({} to {})".format(*(f"{x:.{digits}f}" for x in spread)))
+            gain = runs[integrated]["ESS/s"].median() / found["ESS/s"].median()
+            print("|", " | ".join([*cells, f"{gain:.0f}x" if method is latent else ""]), "|")
 
 
 if __name__ == "__main__":

@@ -56,12 +56,16 @@ class Candidates:
 
     def basis(self, count: int) -> Basis:
         """The basis on about so many knots."""
+        return basis_on(self.prior, self.knots(count))
+
+    def knots(self, count: int) -> Floats:
+        """(k, d) about so many of the points, spread over them all."""
         points = self.points
         if len(points) == 1:
             points = np.vstack([points, points + 0.5])
         elif count < len(points):
             points = _along_line(points, count) if self.prior.dims == 1 else _apart(points, count)
-        return basis_on(self.prior, points)
+        return points
 
 
 def _along_line(points: Floats, count: int) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import fingerprint
@@ -27,6 +28,7 @@ class Survey:
         centre, variance: of y.
         sample: (k, d) the distinct points or, past 8,192, those of them that hash lowest.
         low, high: (d,) the extremes of the points.
+        schedule: a hash of the points of one curve, if all curves have the same; otherwise 0.
     """
 
     n: int
@@ -39,6 +41,7 @@ class Survey:
     sample: Floats
     low: Floats
     high: Floats
+    schedule: int = 0
 
     def __add__(self, other: "Survey") -> "Survey":
         share, gap = other.size / (self.size + other.size), other.centre - self.centre
@@ -53,6 +56,7 @@ class Survey:
             _sketch(np.vstack([self.sample, other.sample])),
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
+            self.schedule if self.schedule == other.schedule else 0,
         )
 
     @property
@@ -68,7 +72,9 @@ class Survey:
     @property
     def common(self) -> bool:
         """Whether every curve has a reading at every distinct point."""
-        return self.harmonic_size >= len(self.sample) - 1e-6 and self.complete
+        if self.complete:
+            return self.harmonic_size >= len(self.sample) - 1e-6
+        return self.schedule != 0
 
     def standard(self, equalise: bool) -> Standard:
         """How to standardise these readings; ``equalise`` weighs each curve the same."""
@@ -100,7 +106,20 @@ def _survey(part: Part, groups: int) -> Survey:
         sample=_sketch(design.t),
         low=design.t.min(axis=0),
         high=design.t.max(axis=0),
+        schedule=_schedule(design.t, sizes),
     )
+
+
+def _schedule(t: Floats, sizes: Ints) -> int:
+    """Only curves too long for the sketch need it."""
+    if sizes.min() < _MOST_POINTS or np.ptp(sizes):
+        return 0
+    hashes = _keys(t).reshape(-1, sizes[0]).sum(axis=1)
+    return 0 if np.ptp(hashes) else int(hashes[0] >> np.uint64(12))
+
+
+def _keys(points: Floats) -> NDArray[np.uint64]:
+    return fingerprint(list(np.rint(points.T / TIE) + 0.0))
 
 
 def _group_curves(curves: Curves, groups: int) -> Ints:
@@ -113,7 +132,7 @@ def _group_curves(curves: Curves, groups: int) -> Ints:
 
 def _sketch(points: Floats) -> Floats:
     """The distinct points with the lowest hashes: a sample that no order of rows can change."""
-    keys = fingerprint(list(np.rint(points.T / TIE) + 0.0))
+    keys = _keys(points)
     if len(keys) > 2 * _MOST_POINTS:  # unless many points tie, the lowest few keys are enough
         low = np.flatnonzero(keys < np.uint64(2**62 * 5 * _MOST_POINTS // len(keys)))
         first = np.unique(keys[low], return_index=True)[1]

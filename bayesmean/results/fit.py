@@ -2,7 +2,8 @@
 
 from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.estimation import Lam
-from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.noise_shape import NoiseShape
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.results.planning import Planning
 from bayesmean.results.sampling import Sampling
@@ -16,6 +17,11 @@ class Fit(Showing, Predicting, Sampling, Planning, Saving):
 
     @classmethod
     def _of(
-        cls, sample: Sample | Excerpt, solution: Solution, lam: Lam, noise: NoiseShape | None = None
+        cls,
+        sample: Sample | Excerpt,
+        solution: Solution,
+        lam: Lam,
+        noise: NoiseShape | None = None,
+        variation: Variation | None = None,
     ) -> "Fit":
-        return cls(cls._means(sample, solution), sample, lam, noise)
+        return cls(cls._means(sample, solution), sample, lam, noise, variation)

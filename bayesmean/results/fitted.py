@@ -12,8 +12,9 @@ from bayesmean._types import Floats
 from bayesmean.data import Excerpt, Sample, whole
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import Lam
-from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.noise_shape import NoiseShape
 from bayesmean.inference.problem import Problem
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results.estimate import Contrast, Estimate
@@ -28,6 +29,7 @@ class Fitted(Estimate):
     _sample: Sample | Excerpt
     _lam_choice: Lam
     _noise: NoiseShape | None = None  # already folded into the sample's weights
+    _variation_on_dask: Variation | None = None  # found while the readings were at hand
 
     @staticmethod
     def _means(sample: Sample | Excerpt, solution: Solution) -> Target:

@@ -136,22 +136,13 @@ def _design(fit: Fitted) -> str:
         return "a single curve"
     if survey.n == survey.size:
         return "independent: single readings"
-    if survey.common or _long_and_alike(fit):
+    if survey.common:
         count = distinct if survey.complete else survey.longest
         return f"common: every curve is read at the same {count:,} {times}"
     if survey.complete and _MOSTLY <= survey.size / (survey.n * distinct) <= 1:
         return f"common, with gaps: the curves share {distinct:,} {times}"
     distinct_text = f"{distinct:,}" if survey.complete else f"at least {distinct:,}"
     return f"independent: curves have their own {times} ({distinct_text} distinct)"
-
-
-def _long_and_alike(fit: Fitted) -> bool:
-    """Whether curves too long for the survey share their times, going by the first and last."""
-    survey = fit._solution.survey
-    if survey.longest < len(survey.sample) or survey.size != survey.n * survey.longest:
-        return False
-    ends = fit._sample.curves([0, survey.n - 1])
-    return np.array_equal(ends.design.t[: ends.sizes[0]], ends.design.t[ends.sizes[0] :])
 
 
 def _mean(fit: Fitted) -> Rows:

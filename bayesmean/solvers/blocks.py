@@ -102,12 +102,16 @@ class Factored:
         explained = self.stack.rows.sandwich(self.precision, covariance)
         return explained.holding(self.precision.data - explained.data)
 
+    def shortfall(self, alpha: Ragged, covariance: Floats) -> Ragged:
+        """W: what the model expects of alpha alpha', less what it is, for each block's curves."""
+        w = self.stack.counted(self.restricted(covariance))
+        w.data -= (alpha @ alpha.T).data
+        return w
+
     def slopes(self, beta: Floats, covariance: Floats, curvature: bool) -> Slopes:
         stack, variances = self.stack, self.variances
         quadratic, alpha = self.quadratic(beta)
-        w = stack.counted(self.restricted(covariance))
-        w.data -= (alpha @ alpha.T).data
-
+        w = self.shortfall(alpha, covariance)
         of_polynomial, of_sigma2 = _in_polynomial_and_noise(
             stack.features.data, stack.noise, stack.sizes, w.data
         )

@@ -55,6 +55,11 @@ class Ragged:
         """Blocks of equal width as one matrix."""
         return self.data.reshape(-1 if self.columns[0] else self.rows.sum(), self.columns[0])
 
+    def paired(self, other: Floats) -> Floats:
+        """(b, q) the product of each column of each block with the same of a stacked matrix."""
+        ones = Ragged.split(np.ones(len(other)), self.rows)
+        return (ones.T @ self.holding(self.stacked() * other)).stacked()
+
     def whitener(self) -> tuple["Ragged", Floats]:
         """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
         out, logdets, large = _whiten(self.data, self.rows, _LAPACK_FROM)

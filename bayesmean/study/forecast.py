@@ -23,7 +23,7 @@ from bayesmean.data.curves import Curves, Design, lattice
 from bayesmean.data.partitions import InMemory
 from bayesmean.inference.calibration import lam_posterior
 from bayesmean.inference.knots import basis_on
-from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.noise_shape import NoiseShape
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.solution import Solution
 from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
@@ -154,5 +154,5 @@ class Forecast:
         information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
         kept, lost = information / (information + penalty), penalty / (information + penalty)
         quadratic = lost * (1 + information * self.signal[seen])
-        no_directions = np.empty((0, len(lost)))
-        return Spectrum(lost, np.sqrt(kept * quadratic), no_directions, quadratic.sum(), n * self.m)
+        scores, none = np.sqrt(kept * quadratic), np.empty((0, len(lost)))
+        return Spectrum(lost, scores, none, none, quadratic.sum(), n * self.m)

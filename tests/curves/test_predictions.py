@@ -54,7 +54,7 @@ def test_new_subjects_equal_the_joint_gaussian_between_and_beyond_the_knots(any_
 def test_a_subject_without_readings_is_the_mean_plus_the_curve_effect(any_fit):
     t, _ = points(any_fit)
     found, band = any_fit.predict(t, new={}, calibrate=False), any_fit.band(t, calibrate=False)
-    variance = band["sd"].to_numpy() ** 2 + any_fit.covariance(t).to_numpy().diagonal()
+    variance = band["sd"].to_numpy() ** 2 + np.diag(any_fit.covariance(t, calibrate=False))
     assert_matches(found.squeeze(), (band["estimate"], np.sqrt(variance)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bayesmean._types import Floats
-from bayesmean.data.curves import Curves, Design, Part, entry_columns, offsets, ranges
+from bayesmean.data.curves import Curves, Design, Panel, Part, entry_columns, offsets, ranges
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
 from bayesmean.inference.singles.pieces import pieces, stacks_of
@@ -66,14 +66,13 @@ def tail(squares: Floats, expected: Floats) -> Floats:
 def residuals(solution: Solution, sample: Sample, longest: int) -> Residuals:
     """The residuals of the sample that was fitted, with curves compressed above ``longest``."""
     if solution.model.effect is None:
-        return _independent(solution, sample.curves())
+        return independent(solution, sample.curves())
     (state,), starts = State.all_of(solution, solution), offsets(sample.sizes)
     out = np.empty((4, sample.size))
 
     def fill(piece: Part) -> None:
         for stack in stacks_of(piece, solution, state, longest):
-            source, factored = stack.source, Factored(stack, state.variances)
-            entries = (_long if stack.compression else _short)(state, factored)
+            source, entries = stack.source, of_stack(state, Factored(stack, state.variances))
             widths = np.repeat(source.widths, source.sizes)
             columns = entry_columns(source.sizes, source.widths)
             rows = np.repeat(ranges(np.zeros_like(source.sizes), source.sizes), widths)
@@ -83,8 +82,12 @@ def residuals(solution: Solution, sample: Sample, longest: int) -> Residuals:
     return Residuals(out[0], out[1], out[2], out[3].clip(_LEAST_SHARE))
 
 
-def _short(state: State, factored: Factored) -> Floats:
+def of_stack(state: State, factored: Factored) -> Floats:
     """(4, entries) the fields of `Residuals`, block by block and row by row."""
+    return (_long if factored.stack.compression else _short)(state, factored)
+
+
+def _short(state: State, factored: Factored) -> Floats:
     stack, posterior = factored.stack, state.posterior
     noise = state.variances.sigma2 * stack.noise
     share = noise * factored.restricted(posterior.covariance).data[stack.diagonal]
@@ -94,7 +97,7 @@ def _short(state: State, factored: Factored) -> Floats:
 
 
 def _long(state: State, factored: Factored) -> Floats:
-    """The same for compressed curves, whose effect is interpolated from the sites."""
+    """For compressed curves, whose effect is interpolated from the sites."""
     stack, posterior, basis = factored.stack, state.posterior, state.posterior.basis
     at_sites = state.effect(stack.sites[:, None], stack.sites)
     gains, seen = (
@@ -117,9 +120,9 @@ def _long(state: State, factored: Factored) -> Floats:
     return np.hstack(out)
 
 
-def _independent(solution: Solution, curves: Curves) -> Residuals:
+def independent(solution: Solution, part: Part) -> Residuals:
     """Without a curve effect. The fit's weights, which equalise the curves, set the leverage."""
-    design, sigma2 = curves.design, solution.variances.sigma2
+    design, sigma2 = part.design, solution.variances.sigma2
     if solution.model.plain:
         mean, variance = solution.posterior.moments(Query(design.t, np.ones((1, 1))))
     else:
@@ -131,10 +134,16 @@ def _independent(solution: Solution, curves: Curves) -> Residuals:
             [[x @ beta, quadratic_form(x, covariance, False)] for x in slices]
         )
     weight = design.weight
-    if len(curves.sizes) > 1:
-        weight = solution.standard.design(design, curves.sizes).weight
+    sizes, y = (
+        (part.sizes[:1], part.values(slice(None)))
+        if isinstance(part, Panel)
+        else (part.sizes, part.y)
+    )
+    if solution.survey.n < solution.survey.size:
+        weight = solution.standard.design(design, sizes).weight
     share = (1 - variance * weight / sigma2).clip(_LEAST_SHARE)
-    return Residuals(mean, solution.standard.values(curves.y) - mean, sigma2 / design.weight, share)
+    fields = mean, solution.standard.values(y) - mean, sigma2 / design.weight, share
+    return Residuals(*(field.ravel() for field in np.broadcast_arrays(*fields)))
 
 
 def _rows(state: State, design: Design) -> Floats:

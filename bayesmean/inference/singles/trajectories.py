@@ -5,6 +5,9 @@ Let m and S be the posterior expectation and covariance of g. Write o for a curv
 An observed curve has already informed m and S, so with W = C_*o V^-1
 
     E f = m_* + W (y - m_o)        Var f = C_** - W C_o* + S_** - 2 W S_o* + W S_oo W'
+
+The estimate is linear in y, so its error under the covariance that is seen has the same form, with
+the `Excess` of that over the model's beside S.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,13 +17,15 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import stdtrit
 
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Floats
 from bayesmean.data.curves import Curves, Panel, Part, offsets
 from bayesmean.data.partitions import InMemory
 from bayesmean.data.sample import Sample
 from bayesmean.inference.belief import Student
+from bayesmean.inference.singles.excess import Excess, excess_noise
 from bayesmean.inference.singles.pieces import pieces, runs, stacks_of
 from bayesmean.inference.singles.state import MeanAt, State
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Mean
 from bayesmean.solvers import ragged
@@ -31,6 +36,8 @@ from bayesmean.solvers.stacks import Stack
 
 #: Expectations and variances, each with a row for every curve.
 Moments: TypeAlias = tuple[Floats, Floats]
+#: The same, and what the readings' share of the excess adds to the variances.
+Answer: TypeAlias = tuple[Floats, Floats, Floats | float]
 
 _ROUNDING = 1e-15  # in a variance of standardised y
 _POINTS = 256  # asked about at a time
@@ -66,11 +73,15 @@ class Trajectories:
 
     An answer is (3, n, q): expectations, variances and inverse degrees of freedom. Where a method
     takes ``noise``, it is the (q,) multiples of sigma^2 that are added to the variances.
+
+    Attributes:
+        variation: what the variances of trajectories are corrected for, given just one state.
     """
 
     solution: Solution
     states: Sequence[State]
     sample: Sample
+    variation: Variation | None = None
 
     def observed(self, t: Floats, noise: Floats, longest: int) -> Floats:
         """The trajectories of curves that were in the fit, compressed above ``longest``."""
@@ -78,14 +89,16 @@ class Trajectories:
 
         def answer(state: State, stack: Stack) -> Floats:
             own = loadings[stack.source.ids[offsets(stack.source.widths)[:-1]]]
-            return _in_slices(_Seen(state, stack).trajectory, state, own, t, noise)
+            return self._in_slices(
+                _Seen(state, stack, self.variation).trajectory, state, own, t, noise
+            )
 
         return self._each_observed(answer, len(t), longest)
 
     def scores(self, t: Floats, weights: Floats, longest: int) -> Floats:
         """The sums of each observed curve's effect over the points, with (q, k) weights."""
         return self._each_observed(
-            lambda state, stack: _allowing(_Seen(state, stack).sums(t, weights)),
+            lambda state, stack: _allowing(_Seen(state, stack, None).sums(t, weights)),
             weights.shape[1],
             longest,
         )
@@ -98,14 +111,37 @@ class Trajectories:
         def fill(piece: Curves) -> None:
             own, curves = loadings[piece.ids], self.solution.standard.curves(piece)
             out[:, piece.ids] = _mixed(
-                _in_slices(_New(state, curves).trajectory, state, own, t, noise)
+                self._in_slices(
+                    _New(state, curves, self.variation).trajectory, state, own, t, noise
+                )
                 for state in self.states
             )
 
         if len(unread):
             own = loadings[unread]
-            out[:, unread] = _mixed(_in_slices(_prior, x, own, t, noise) for x in self.states)
+            out[:, unread] = _mixed(self._in_slices(_unread, x, own, t, noise) for x in self.states)
         InMemory[Curves](list(runs(self.sample.curves(), _NEW_READINGS))).map(fill).gather()
+        return out
+
+    def _in_slices(
+        self,
+        trajectory: Callable[[MeanAt, Floats], Iterable[Answer]],
+        state: State,
+        loadings: Floats,
+        t: Floats,
+        noise: Floats,
+    ) -> Floats:
+        """(3, n, q) one state's answer, from a few points at a time."""
+
+        def at(own: slice) -> Iterator[Answer]:
+            each = zip(state.versions, trajectory(MeanAt(state, t[own]), loadings), strict=True)
+            for version, (estimate, variance, excess) in each:
+                yield estimate, variance + version.variances.sigma2 * noise[own], excess
+
+        out = np.concatenate([_allowing(at(own)) for own in _slices(t)], axis=2)
+        if self.variation:
+            out[1] += self.variation.variance(state, t)
+            out[1] += noise * excess_noise(state, self.variation, t)
         return out
 
     def _each_observed(
@@ -124,39 +160,59 @@ class Trajectories:
 class _Seen:
     """A stack of curves that were in the fit. Answers come for each version of the state."""
 
-    def __init__(self, state: State, stack: Stack) -> None:
-        self.versions, self.stack = state.versions, stack
+    def __init__(self, state: State, stack: Stack, variation: Variation | None) -> None:
+        self.versions, self.stack, self.variation = state.versions, stack, variation
+        if variation:
+            functions = stack.from_sites(variation.functions(state, stack.sites))
+            noise = 0.0 if stack.compression else excess_noise(state, variation, stack.sites)
+            self.excess = Excess(state, variation, functions, stack.sizes, noise * stack.noise)
         self.whiteners = [Factored(stack, each.variances).whitener for each in self.versions]
         self.residuals = stack.residuals(state.posterior.beta)
         self.leverages = [
             stack.rows.sandwich(x, state.posterior.covariance) for x in self.whiteners
         ]
 
-    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
+    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Answer]:
         """f at the points, for (b, J) loadings."""
         stack = self.stack
         with_mean = _with_mean(mean, stack.rows.times, np.repeat(loadings, stack.sizes, axis=0))
         for k, prior in enumerate(_prior(mean, loadings)):
             with_effect = self.versions[k].effect(stack.sites[:, None], mean.t)
-            yield self._given_readings(k, prior, with_effect, with_mean)
+            gain = self._gain(k, with_effect)
+            excess = 0.0 if k else self._excess(self.whiteners[0].T @ gain, mean.t)
+            yield *self._given_readings(k, prior, gain, with_mean), excess
 
-    def sums(self, t: Floats, weights: Floats) -> Iterator[Moments]:
+    def sums(self, t: Floats, weights: Floats) -> Iterator[Answer]:
         """The sums of u over (q, d) points, with (q, k) weights."""
         sites, zeros = self.stack.sites[:, None], np.zeros((self.stack.sizes.sum(), len(weights.T)))
         for k, state in enumerate(self.versions):
             with_effect = sum(state.effect(sites, t[own]) @ weights[own] for own in _slices(t))
             prior = quadratic_form(weights.T, state.effect(t[:, None], t), joint=False)
-            yield self._given_readings(k, (zeros[:1], prior), np.asarray(with_effect), zeros)
+            gain = self._gain(k, np.asarray(with_effect))
+            yield *self._given_readings(k, (zeros[:1], prior), gain, zeros), 0.0
+
+    def _gain(self, version: int, with_effect: Floats) -> Ragged:
+        """C from the whitened readings to the points, given C from the sites."""
+        cross = Ragged.split(self.stack.from_sites(with_effect), self.stack.sizes)
+        return self.whiteners[version] @ cross
+
+    def _excess(self, weights: Ragged, t: Floats) -> Floats | float:
+        if not self.variation:
+            return 0.0
+        out = self.excess(weights, t)
+        if self.stack.compression:  # the readings that count are those near each point
+            near = excess_noise(self.versions[0], self.variation, t)
+            out += near * weights.paired(weights.stacked())
+        return np.repeat(out, self.stack.y.columns, axis=0)
 
     def _given_readings(
-        self, version: int, prior: Moments, with_effect: Floats, with_mean: Floats
+        self, version: int, prior: Moments, gain: Ragged, with_mean: Floats
     ) -> Moments:
-        """Correct (m_*, C_** + S_**), given C from the sites and S from the rows to the points."""
+        """Correct (m_*, C_** + S_**), given S from the rows to the points."""
         sizes, widths, whitener = self.stack.sizes, self.stack.y.columns, self.whiteners[version]
-        gain = whitener @ Ragged.split(self.stack.from_sites(with_effect), sizes)
         change = (self.leverages[version] @ gain).stacked() - gain.stacked()
         change -= 2 * (whitener @ Ragged.split(with_mean, sizes)).stacked()
-        variance = prior[1] + _block_sums(gain.stacked() * change, sizes)
+        variance = prior[1] + gain.paired(change)
         estimate = np.repeat(np.broadcast_to(prior[0], variance.shape), widths, axis=0)
         estimate += ((whitener @ self.residuals).T @ gain).stacked()
         return estimate, np.repeat(variance, widths, axis=0)
@@ -165,7 +221,7 @@ class _Seen:
 class _New:
     """Standardised curves that were not in the fit. Their readings may lie anywhere."""
 
-    def __init__(self, state: State, curves: Curves) -> None:
+    def __init__(self, state: State, curves: Curves, variation: Variation | None) -> None:
         self.state, self.curves = state, curves
         mean, posterior, sizes, t = state.model.mean, state.posterior, curves.sizes, curves.design.t
         self.loadings = mean.loadings(curves.design)
@@ -174,7 +230,10 @@ class _New:
         of_mean = quadratic_form(self.rows, posterior.covariance, joint=True)
         of_mean += mean.prior_scale(self.loadings, self.loadings, posterior.tau2) * self._between(t)
         left, right = ragged.pairs(sizes)
-        self.whiteners = []
+        self.excess, self.whiteners = None, []
+        if variation:
+            noise = excess_noise(state, variation, t) / curves.design.weight
+            self.excess = Excess(state, variation, variation.functions(state, t), sizes, noise)
         for version in state.versions:
             blocks = ragged.symmetric(
                 of_mean[left, right] + version.effect(t[left], t[right]), sizes
@@ -182,7 +241,7 @@ class _New:
             blocks[ragged.diagonal(sizes)] += version.variances.sigma2 / curves.design.weight
             self.whiteners.append(Ragged(blocks, sizes, sizes).whitener()[0])
 
-    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
+    def trajectory(self, mean: MeanAt, loadings: Floats) -> Iterator[Answer]:
         """f at the points, for (n, J) loadings and each version of the state."""
         state, sizes, read = self.state, self.curves.sizes, self.curves.design.t
         asked = np.repeat(loadings, sizes, axis=0)
@@ -193,7 +252,9 @@ class _New:
         for version, whitener, (estimate, variance) in each:
             gain = whitener @ Ragged.split(with_mean + version.effect(read[:, None], mean.t), sizes)
             shift = ((whitener @ self.residuals).T @ gain).stacked()
-            yield estimate + shift, variance - _block_sums(gain.stacked() ** 2, sizes)
+            corrected = self.excess if version is state else None
+            excess = corrected(whitener.T @ gain, mean.t) if corrected else 0.0
+            yield estimate + shift, variance - gain.paired(gain.stacked()), excess
 
     def _between(self, t: Floats) -> Floats:
         basis = self.state.posterior.basis
@@ -206,47 +267,30 @@ def _prior(mean: MeanAt, loadings: Floats) -> Iterator[Moments]:
     return ((estimate, variance + each.effect(mean.t, mean.t)) for each in mean.state.versions)
 
 
+def _unread(mean: MeanAt, loadings: Floats) -> Iterator[Answer]:
+    return ((*moments, 0.0) for moments in _prior(mean, loadings))
+
+
 def _with_mean(mean: MeanAt, rows_times: Callable[[Floats], Floats], asked: Floats) -> Floats:
     """(N, q) the coefficients' share of S_o*, where row i is asked about loadings ``asked[i]``."""
     terms = np.flatnonzero(asked.any(axis=0)).tolist()
     return np.asarray(sum(asked[:, [j]] * rows_times(mean.with_coefficients(j)) for j in terms))
 
 
-def _block_sums(values: Floats, sizes: Ints) -> Floats:
-    return (Ragged.split(np.ones(len(values)), sizes).T @ Ragged.split(values, sizes)).stacked()
-
-
 def _slices(t: Floats) -> list[slice]:
     return [slice(first, first + _POINTS) for first in range(0, len(t), _POINTS)]
 
 
-def _in_slices(
-    trajectory: Callable[[MeanAt, Floats], Iterable[Moments]],
-    state: State,
-    loadings: Floats,
-    t: Floats,
-    noise: Floats,
-) -> Floats:
-    """(3, n, q) one state's answer, from a few points at a time."""
-
-    def at(own: slice) -> Iterator[Moments]:
-        each = zip(state.versions, trajectory(MeanAt(state, t[own]), loadings), strict=True)
-        for version, (estimate, variance) in each:
-            yield estimate, variance + version.variances.sigma2 * noise[own]
-
-    return np.concatenate([_allowing(at(own)) for own in _slices(t)], axis=2)
-
-
-def _allowing(versions: Iterator[Moments]) -> Floats:
+def _allowing(versions: Iterator[Answer]) -> Floats:
     """(3, n, q) the first moments, allowing for the error in theta that the others show.
 
     The estimate's variance over theta counts twice (Prasad and Rao): once for itself, and once
     because the fitted variance is biased down by as much. The degrees of freedom are
     Satterthwaite's, 2 / Var(log variance).
     """
-    estimate, variance = next(versions)
-    out, variance = np.array([estimate, variance, 0 * variance]), variance.clip(_ROUNDING)
-    for moved, other in versions:
+    estimate, variance, excess = next(versions)
+    out, variance = np.array([estimate, variance + excess, 0 * variance]), variance.clip(_ROUNDING)
+    for moved, other, _ in versions:
         out[1] += 2 * (moved - estimate) ** 2
         out[2] += np.log(other.clip(_ROUNDING) / variance) ** 2 / 2
     return out

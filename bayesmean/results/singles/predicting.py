@@ -1,6 +1,7 @@
 """The methods of a fit for single curves: their trajectories, and how they vary."""
 
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +15,7 @@ from bayesmean.data import Sample
 from bayesmean.inference.singles import principal
 from bayesmean.inference.singles.state import State
 from bayesmean.inference.singles.trajectories import Pointwise, Trajectories, conditions
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.results.grid import Grid, check_prob
 from bayesmean.results.singles.checking import Checking
 from bayesmean.results.singles.subjects import chosen, newcomers
@@ -59,7 +61,8 @@ class Predicting(Checking):
             prob: how often the interval should hold its target.
             curves: the label of one fitted curve, or a list of them; by default all.
             calibrate: False gives the plain Gaussian posterior at the fitted hyperparameters,
-                which has the same centre and, for few or sparse curves, covers less than it says.
+                which has the same centre. It covers less than it says for few or sparse curves,
+                and wherever the curves vary more than the model can express.
 
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
@@ -88,10 +91,15 @@ class Predicting(Checking):
         predicted = self._predict(sample, t, new is not None, target, prob, calibrate=True)
         return draw_curves(predicted, owners, times, read.y, ax)
 
-    def covariance(self, t: Any = None) -> xr.DataArray:
+    def covariance(self, t: Any = None, calibrate: bool = True) -> xr.DataArray:
         """The covariance of a curve's departures from the mean, without noise, in units of y².
 
         It lies over ``t`` and ``t_other``; on a surface each dimension has such a twin.
+
+        Args:
+            t: where to evaluate it.
+            calibrate: True follows the curves as far as their readings tell, and so is the sample
+                covariance of dense ones. False gives the curve effect's own covariance.
         """
         self._need_effect("covariance")
         grid = self._target.grid(t)
@@ -101,7 +109,7 @@ class Predicting(Checking):
                 "Pass fewer."
             )
         with task("Computing the covariance"):
-            matrix = principal.covariance(self._states(), grid.t) * self._scale**2
+            matrix = self._covariance(grid.t, calibrate)
         first = grid.label({"covariance": matrix.diagonal()}, {})["covariance"]
         other = first.rename({name: f"{name}_other" for name in {*first.dims, *first.coords}})
         dims, coords = first.dims + other.dims, {**first.coords, **other.coords}
@@ -185,20 +193,24 @@ class Predicting(Checking):
     ) -> Pointwise:
         """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
         solution = self._solution
-        plug_in = calibrate and self._target.source is solution
+        variation = self._variation_if(calibrate)
         curves_less_terms = max(solution.survey.n - solution.model.mean.terms, 1)
-        freedom = np.array(curves_less_terms if plug_in else np.inf)
+        freedom = np.array(curves_less_terms if variation else np.inf)
         if self.curve_effect is None:
             estimate, variance = self._means_of(sample, t, calibrate)
-            return Pointwise(estimate, (variance + self._noise_variance(t)).ravel(), freedom)
+            seen = variation.noise.variance(t, sample.schema.periodic) if variation else 1.0
+            return Pointwise(estimate, (variance + seen * self._noise_variance(t)).ravel(), freedom)
 
         states = self._states()
-        if plug_in and solution.theta_covariance is not None and solution.survey.size <= _FEW:
+        if variation and solution.theta_covariance is not None and solution.survey.size <= _FEW:
             states = [State.with_errors(solution, solution.theta_covariance)]
-        asked, noise = Trajectories(solution, states, sample), noisy * self._noise_shape(t)
+        asked, noise = (
+            Trajectories(solution, states, sample, variation),
+            noisy * self._noise_shape(t),
+        )
         found = asked.new(t, noise) if new else asked.observed(t, noise, self._solution.longest)
         if states[0].nudged:
-            freedom = 1 / found[2].clip(1e-12)
+            freedom = 1 / found[2].clip(1 / freedom)
         estimate = solution.standard.centre + self._scale * found[0]
         return Pointwise(estimate, self._scale**2 * found[1].ravel(), freedom)
 
@@ -218,7 +230,7 @@ class Predicting(Checking):
         self._need_effect("components")
         grid = Grid.of(self._target.schema.axes, None)
         weights = principal.averaging_weights(list(grid.sizes.values()))
-        matrix = principal.covariance(self._states(), grid.t) * self._scale**2
+        matrix = self._covariance(grid.t, calibrate=True)
         variances, functions = principal.components(matrix, weights)
         shares = variances / variances.sum()
         if k is None:
@@ -232,6 +244,22 @@ class Predicting(Checking):
         found = grid.label({"function": functions.T[:k]}, numbers, long_name=self._target.name)
         found = found.assign(variance=("component", variances[:k]), share=("component", shares[:k]))
         return found, grid.t, weights[:, None] * functions[:, :k]
+
+    def _covariance(self, t: Floats, calibrate: bool) -> Floats:
+        states, variation = self._states(), self._variation_if(calibrate)
+        excess = variation.covariance(states[0], t) if variation else 0.0
+        return (principal.covariance(states, t) + excess) * self._scale**2
+
+    def _variation_if(self, calibrate: bool) -> Variation | None:
+        """Answers from draws are the posterior's own, so only an exact fit is corrected."""
+        return self._variation if calibrate and self._target.source is self._solution else None
+
+    @cached_property
+    def _variation(self) -> Variation:
+        if self._variation_on_dask:
+            return self._variation_on_dask
+        problem = self._problem(purpose="An answer for single curves")
+        return Variation.of(self._solution, problem.batches)
 
     def _states(self) -> list[State]:
         return State.all_of(self._solution, self._mixture)

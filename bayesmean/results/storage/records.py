@@ -22,7 +22,8 @@ from bayesmean.data import (
     index_to_json,
 )
 from bayesmean.inference.calibration import Calibration
-from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.noise_shape import NoiseShape
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.inference.survey import Survey
 from bayesmean.model.effects import Matern, Polynomial, Spline, Sum
@@ -63,6 +64,7 @@ _KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "pooled readings": (Series, {}),
     "calibration": (Calibration, {}),
     "noise shape": (NoiseShape, {}),
+    "variation": (Variation, {}),
     "b-spline basis": (SplineBasis, _BASIS),
     "thin-plate basis": (ThinPlateBasis, _BASIS | {"_radial": "radial", "_flat": "polynomial"}),
 }

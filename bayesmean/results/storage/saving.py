@@ -6,7 +6,8 @@ from dataclasses import replace
 from bayesmean._runtime import task
 from bayesmean.data import Excerpt, Sample
 from bayesmean.inference.estimation import Lam, densely
-from bayesmean.inference.noise import NoiseShape
+from bayesmean.inference.noise_shape import NoiseShape
+from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.results.fitted import Fitted
 from bayesmean.results.storage import netcdf
@@ -38,6 +39,7 @@ class Saving(Fitted):
             "solution": solution,
             "lam": self._lam_choice,
             "noise": self._noise,
+            "variation": self._variation_on_dask,
         }
         contents = {name: packer.pack(part, f"/{name}") for name, part in parts.items()}
         netcdf.write(path, contents, packer.arrays)
@@ -45,8 +47,8 @@ class Saving(Fitted):
 
 def saved_parts(
     path: str | os.PathLike[str],
-) -> tuple[Sample | Excerpt, Solution, Lam, NoiseShape | None]:
-    """The readings, the solution, the choice of lam and the noise in a file from `Saving.save`."""
+) -> tuple[Sample | Excerpt, Solution, Lam, NoiseShape | None, Variation | None]:
+    """The parts of a fit, in the order in which `Saving.save` writes them."""
     contents, arrays = netcdf.read(path)
     unpacker = Unpacker(arrays)
     try:
@@ -60,4 +62,4 @@ def saved_parts(
     if solution.posterior is None:
         with task("Loading"):
             solution = densely(solution, sample.curves())
-    return sample, solution, parts["lam"], parts.get("noise")
+    return sample, solution, parts["lam"], parts.get("noise"), parts.get("variation")

@@ -1,0 +1,79 @@
+"""A multiple v(t) of the noise variance, and the smoother that estimates it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import interpn
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.batches import Batch
+from bayesmean.data.curves import Curves, Design, lattice
+from bayesmean.data.partitions import InMemory
+from bayesmean.data.sample import Sample
+from bayesmean.inference.estimation import estimate
+from bayesmean.inference.problem import Problem
+from bayesmean.inference.solution import Solution
+from bayesmean.model.kernels import SplinePrior
+from bayesmean.model.mean import Mean, Query
+from bayesmean.model.model import Model
+
+NODES = {1: 401, 2: 21, 3: 7}  # on each axis
+_LEAST = np.log(1e-4)  # log v, where v averages one
+SETTLED = 0.02  # in log v, which is 1% of the noise's standard deviation
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseShape:
+    """The multiple v(t) of the noise variance. It averages one over the readings.
+
+    Attributes:
+        log_variance: log v on an even grid over [0, 1]^d, with a dimension for each axis.
+    """
+
+    log_variance: Floats
+
+    @staticmethod
+    def constant(dims: int) -> "NoiseShape":
+        return NoiseShape(np.zeros((NODES[dims],) * dims))
+
+    def variance(self, t: Floats, periodic: bool) -> Floats:
+        """(q,) v at (q, d) points. Beyond the domain it keeps its value at the edge."""
+        axes = [np.linspace(0, 1, count) for count in self.log_variance.shape]
+        return np.exp(interpn(axes, self.log_variance, t % 1 if periodic else t.clip(0, 1)))
+
+    def weigh(self, sample: Sample) -> Sample:
+        """The sample with each weight divided by v."""
+        parts = []
+        for part in sample.parts:
+            weight = part.design.weight / self.variance(part.design.t, sample.schema.periodic)
+            parts.append(replace(part, design=replace(part.design, weight=weight)))
+        return replace(sample, parts=tuple(parts))
+
+    def towards(self, target: Floats, pace: float = 1.0) -> "NoiseShape":
+        """One step of Fisher scoring, given the smoothed working values on the grid."""
+        # Scoring overshoots upwards: where z^2 averages 1 + gap, v is too small by that factor.
+        step = pace * np.log1p((target - self.log_variance).clip(-0.9))
+        return NoiseShape((self.log_variance + step).clip(_LEAST))
+
+
+def cells(t: Floats) -> Ints:
+    """The number of the grid's node that is nearest to each of (N, d) points."""
+    nodes = NODES[t.shape[1]]
+    return np.asarray(
+        np.rint(t.clip(0, 1) * (nodes - 1)) @ nodes ** np.arange(t.shape[1]), np.int64
+    )
+
+
+def smoothed(t: Floats, y: Floats, weight: Floats, space: SplinePrior) -> tuple[Floats, Solution]:
+    """Our own spline through weighted values: on the grid, held level past them, and as a fit."""
+    rows = InMemory[Batch]([[Curves.apart(Design.plain(t, weight / weight.mean()), y)]])
+    mean = Mean(replace(space, order=min(space.order, 2)))
+    spline = estimate(Problem.of(rows, 1, equalise=False), Model(mean, None, len(y)), "ml")
+
+    nodes = NODES[space.dims]
+    grid = lattice(np.linspace(0, 1, nodes), space.dims)
+    if not space.periodic:
+        grid = grid.clip(t.min(axis=0), t.max(axis=0))
+    values = spline.posterior.moments(Query(grid, np.ones((1, 1))))[0]
+    values = spline.standard.centre + spline.standard.scale * values
+    return values.reshape((nodes,) * space.dims), spline

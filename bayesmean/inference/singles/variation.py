@@ -1,0 +1,151 @@
+"""How the fitted curves and their noise are seen to vary, which the model may miss.
+
+Average the second moments of each curve's effect, given its readings, over the curves. That is
+one step of EM from the model's C towards a free covariance:
+
+    C(s, t) - sum C(s, o_i) W_i C(o_i, t) / n        W = Q - Q X P X' Q - alpha alpha'
+
+It is the sample covariance where curves are dense, stays near C where they say little, and holds
+under the same dropout as the model. The same step for the noise, smoothed over time, gives v(t).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.data.batches import Batch
+from bayesmean.data.partitions import Partitions
+from bayesmean.inference.knots import Candidates
+from bayesmean.inference.noise_shape import NODES, SETTLED, NoiseShape, cells, smoothed
+from bayesmean.inference.singles import residuals
+from bayesmean.inference.singles.pieces import pieces, stacks_of
+from bayesmean.inference.singles.state import State
+from bayesmean.inference.solution import Solution
+from bayesmean.model.kernels import SplinePrior
+from bayesmean.solvers.blocks import Additive, Factored
+from bayesmean.solvers.rows import DenseRows
+
+_SITES, _SITES_OF_MANY = 256, 64
+_MANY = 200_000  # readings at times of their own
+_MOST_ROUNDS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Variation:
+    """The covariance that is seen, as the model's plus sum_k excess_k f_k(s) f_k(t).
+
+    Attributes:
+        sites, directions: (G, d) and (G, k). The functions f are C(t, sites) @ directions, and the
+            model gives their coefficients a variance of one.
+        excess: (k,) the variance that is seen instead, less that one.
+        noise: the noise variance that is seen, as a multiple of the model's.
+    """
+
+    sites: Floats
+    directions: Floats
+    excess: Floats
+    noise: NoiseShape
+
+    @staticmethod
+    def of(solution: Solution, batches: Partitions[Batch]) -> "Variation":
+        """The variation of the curves that were fitted, in one pass over them."""
+        state = State.all_of(solution, solution)[0] if solution.model.effect else None
+        sites, directions = _directions(solution, state)
+        sums = batches.map(partial(_sums, solution, state, sites, directions)).total()
+        excess, vectors = np.linalg.eigh(sums.curves / solution.survey.n)
+        noise = _noise(sums.noise, solution.model.mean.prior)
+        return Variation(sites, directions @ vectors, excess.clip(-1), noise)
+
+    def functions(self, state: State, t: Floats) -> Floats:
+        """(q, k) f at (q, d) points."""
+        return state.effect(t[:, None], self.sites) @ self.directions
+
+    def covariance(self, state: State, t: Floats) -> Floats:
+        """(q, q) what is seen beyond C."""
+        functions = self.functions(state, t)
+        return (functions * self.excess) @ functions.T
+
+    def variance(self, state: State, t: Floats) -> Floats:
+        """(q,) its diagonal."""
+        return self.functions(state, t) ** 2 @ self.excess
+
+
+def _directions(solution: Solution, state: State | None) -> tuple[Floats, Floats]:
+    """Sites, and the combinations of C at them that stand out from rounding and from the noise."""
+    survey = solution.survey
+    if state is None:
+        return survey.sample[:0], np.zeros((0, 0))
+    count = _SITES if survey.common or survey.size <= _MANY else _SITES_OF_MANY
+    sites = Candidates(solution.model.mean.prior, survey).knots(count)
+    values, vectors = np.linalg.eigh(state.effect(sites[:, None], sites))
+    kept = values > max(1e-12 * values[-1], 1e-3 * state.variances.sigma2)
+    return sites, vectors[:, kept] / np.sqrt(values[kept])
+
+
+@dataclass(frozen=True)
+class _Sums(Additive):
+    """Sums over curves.
+
+    Attributes:
+        curves: (k, k) -f' W f.
+        noise: (3 + d, cells) the readings; their expected squared noise, and the variance of that,
+            both as multiples of the model's; and their times.
+    """
+
+    curves: Floats
+    noise: Floats
+
+
+def _sums(
+    solution: Solution, state: State | None, sites: Floats, directions: Floats, batch: Batch
+) -> _Sums:
+    def each() -> Iterator[_Sums]:
+        for piece in pieces(batch):
+            if state is None:
+                found = residuals.independent(solution, piece)
+                t = np.resize(piece.design.t, (len(found.mean), piece.design.t.shape[1]))
+                yield _Sums(directions, _by_cell(solution, t, found))
+                continue
+            for stack in stacks_of(piece, solution, state, solution.longest):
+                factored, source = Factored(stack, state.variances), stack.source
+                alpha = factored.quadratic(state.posterior.beta)[1]
+                w = factored.shortfall(alpha, state.posterior.covariance)
+                rows = stack.from_sites(state.effect(stack.sites[:, None], sites) @ directions)
+                t = np.repeat(source.design.t, np.repeat(source.widths, source.sizes), axis=0)
+                found = residuals.Residuals(*residuals.of_stack(state, factored))
+                yield _Sums(-DenseRows(rows).gram(w), _by_cell(solution, t, found))
+
+    return reduce(add, each())
+
+
+def _by_cell(solution: Solution, t: Floats, found: residuals.Residuals) -> Floats:
+    survey, dims = solution.survey, t.shape[1]
+    cell = cells((t - survey.low) / (survey.high - survey.low).clip(1e-12))
+    expected = found.residual**2 / found.noise + 1 - found.share
+    terms = None, expected, 2 * found.share**2, *t.T
+    return np.array([np.bincount(cell, x, NODES[dims] ** dims) for x in terms], dtype=np.float64)
+
+
+def _noise(sums: Floats, space: SplinePrior) -> NoiseShape:
+    """v by scoring, shrunk to a constant as far as chance alone would give such a shape."""
+    count, squares, variances, *where = sums[:, sums[0] > 0]
+    t, chance = np.column_stack(where) / count[:, None], np.sqrt(variances) / count
+    shape, now = NoiseShape.constant(space.dims), np.zeros(len(t))
+    for _ in range(_MOST_ROUNDS):
+        working = now + squares / count * np.exp(-now) - 1
+        # Two rows for each cell tell the smoother how far chance moves it, however few there are.
+        y = np.concatenate([working - chance, working + chance])
+        target, spline = smoothed(np.vstack([t, t]), y, np.tile(count, 2), space)
+        shape, before = shape.towards(target), now
+        now = np.log(shape.variance(t, space.periodic))
+        if np.abs(now - before).max() < SETTLED:
+            break
+    signal = count @ (now - np.average(now, weights=count)) ** 2
+    noise = max(count @ chance**2 / len(t), np.mean(count * (working - now) ** 2))
+    kept = max(1 - 2 * (spline.edf - 1) * noise / max(signal, 1e-300), 0.0)
+    level = np.log(np.average(np.exp(kept * now), weights=count))
+    return NoiseShape(kept * shape.log_variance - level)
