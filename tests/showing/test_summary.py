@@ -134,3 +134,11 @@ def test_the_components_of_a_surface(surface):
     rebuilt = terms @ found.polynomial_covariance.values @ terms.T
     rebuilt += matern.sd.item() ** 2 * (1 + r) * np.exp(-r)
     assert_allclose(rebuilt, model_covariance(surface, u), rtol=1e-8)
+
+
+@pytest.mark.parametrize(("shift", "design"), [(0.0, "common"), (1e-5, "independent")])
+def test_very_long_curves_share_a_design_only_if_all_do(shift, design):
+    rng, curve = np.random.default_rng(0), np.repeat(np.arange(3), 9000)
+    t = np.tile(np.linspace(0, 1, 9000), 3) + shift * (curve == 1)
+    fit = bm.fit(t=t, y=rng.normal(t), curve=curve, curve_effect=None)
+    assert f" {design}: " in repr(fit)

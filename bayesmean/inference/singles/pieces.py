@@ -13,7 +13,7 @@ from bayesmean.solvers.bundles import bundle
 from bayesmean.solvers.stacks import Stack, lay_out
 
 _READINGS = 8192  # in a piece of curves with designs of their own
-_VALUES = 1_000_000  # in a piece of a panel
+PANEL_VALUES = 1_000_000  # in a piece of a panel
 
 
 def pieces(parts: Sequence[Part]) -> list[Part]:
@@ -42,7 +42,7 @@ def stacks_of(piece: Part, solution: Solution, state: State, longest: int) -> li
 
 
 def _slices(panel: Panel) -> Iterator[Panel]:
-    order, step = np.lexsort(panel.design.t.T[::-1]), 1 + _VALUES // len(panel.design)
+    order, step = np.lexsort(panel.design.t.T[::-1]), 1 + PANEL_VALUES // len(panel.design)
     panel = replace(panel, design=panel.design[order], columns=panel.columns[order])
     for first in range(0, len(panel.ids), step):
         own = slice(first, first + step)

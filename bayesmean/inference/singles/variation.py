@@ -22,15 +22,15 @@ from bayesmean.data.partitions import Partitions
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.noise_shape import NODES, SETTLED, NoiseShape, cells, smoothed
 from bayesmean.inference.singles import residuals
-from bayesmean.inference.singles.pieces import pieces, stacks_of
+from bayesmean.inference.singles.pieces import PANEL_VALUES, pieces, stacks_of
 from bayesmean.inference.singles.state import State
 from bayesmean.inference.solution import Solution
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.solvers.blocks import Additive, Factored
 from bayesmean.solvers.rows import DenseRows
 
-_SITES, _SITES_OF_MANY = 256, 64
-_MANY = 200_000  # readings at times of their own
+_FEWEST_SITES, _MOST_SITES = 64, 2048
+_AFFORDABLE = 1e10  # multiplications
 _MOST_ROUNDS = 12
 
 
@@ -75,15 +75,23 @@ class Variation:
 
 
 def _directions(solution: Solution, state: State | None) -> tuple[Floats, Floats]:
-    """Sites, and the combinations of C at them that stand out from rounding and from the noise."""
+    """Sites that determine the effect to well within the noise, and its combinations at them."""
     survey = solution.survey
     if state is None:
         return survey.sample[:0], np.zeros((0, 0))
-    count = _SITES if survey.common or survey.size <= _MANY else _SITES_OF_MANY
-    sites = Candidates(solution.model.mean.prior, survey).knots(count)
-    values, vectors = np.linalg.eigh(state.effect(sites[:, None], sites))
-    kept = values > max(1e-12 * values[-1], 1e-3 * state.variances.sigma2)
-    return sites, vectors[:, kept] / np.sqrt(values[kept])
+    candidates, sigma2 = Candidates(solution.model.mean.prior, survey), state.variances.sigma2
+    rows = survey.longest * (1 + survey.size // PANEL_VALUES) if survey.common else survey.size
+    count, most = _FEWEST_SITES, min(np.sqrt(_AFFORDABLE / rows), _MOST_SITES)
+    while True:
+        sites, finer = candidates.knots(count), candidates.knots(2 * count)
+        values, vectors = np.linalg.eigh(state.effect(sites[:, None], sites))
+        kept = values > max(1e-12 * values[-1], 1e-3 * sigma2)
+        directions = vectors[:, kept] / np.sqrt(values[kept])
+        held = ((state.effect(finer[:, None], sites) @ directions) ** 2).sum(axis=1)
+        left = (state.effect(finer, finer) - held).max()
+        if left < 0.05 * sigma2 or count >= min(most, len(candidates.points)):
+            return sites, directions
+        count *= 2
 
 
 @dataclass(frozen=True)
@@ -146,6 +154,6 @@ def _noise(sums: Floats, space: SplinePrior) -> NoiseShape:
             break
     signal = count @ (now - np.average(now, weights=count)) ** 2
     noise = max(count @ chance**2 / len(t), np.mean(count * (working - now) ** 2))
-    kept = max(1 - 2 * (spline.edf - 1) * noise / max(signal, 1e-300), 0.0)
+    kept = np.clip(1 - 2 * (spline.edf - 1) * noise / max(signal, 1e-12), 0, 1)
     level = np.log(np.average(np.exp(kept * now), weights=count))
-    return NoiseShape(kept * shape.log_variance - level)
+    return NoiseShape(kept * shape.log_variance.clip(now.min(), now.max()) - level)
