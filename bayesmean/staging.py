@@ -65,7 +65,13 @@ def two_stage(
         pooled._target.axis("two_stage")
         problem = pooled._problem(purpose="two_stage")
         problem = replace(problem, standard=replace(problem.standard, mean_size=None))
-        average = Average(problem.bundles.gather(), problem.survey.group_curves, order, pooled.lam)
+        average = Average(
+            problem.bundles.gather(),
+            problem.survey.group_curves,
+            order,
+            pooled.lam,
+            pooled._solution,
+        )
         _check(pooled._whole("two_stage"), average)
     return TwoStage._of(pooled, average)
 

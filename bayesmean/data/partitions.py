@@ -1,13 +1,14 @@
 """Pieces of a data set that are worked on apart and whose small results are brought together."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import add
 from threading import current_thread
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from bayesmean._runtime import tick
 
@@ -18,30 +19,9 @@ _MOST_THREADS = 8
 _WORKER = "bayesmean"
 
 
-class Partitions(Protocol[T]):
-    """A lazy collection, held in memory or on a cluster."""
-
-    def __len__(self) -> int: ...
-
-    def map(self, function: Callable[[T], U]) -> "Partitions[U]":
-        """Apply a function to each piece, anew whenever the result is needed."""
-
-    def keep(self) -> "Partitions[T]":
-        """Compute the pieces once and hold them."""
-
-    def first(self) -> "Partitions[T]":
-        """The first piece alone."""
-
-    def gather(self) -> list[T]:
-        """Compute the pieces and bring them here, in order."""
-
-    def total(self) -> T:
-        """Compute the pieces and add them up."""
-
-
 @dataclass(frozen=True)
-class InMemory(Partitions[T]):
-    """Partitions in this process, worked on by threads."""
+class Partitions(ABC, Generic[T]):
+    """A lazy collection, held in memory or on a cluster: pieces, and the steps to apply to each."""
 
     pieces: Sequence[Any]
     steps: tuple[Callable[[Any], Any], ...] = ()
@@ -49,28 +29,48 @@ class InMemory(Partitions[T]):
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def map(self, function: Callable[[T], U]) -> "InMemory[U]":
-        return InMemory(self.pieces, (*self.steps, function))
+    def map(self, function: Callable[[T], U]) -> "Partitions[U]":
+        """Apply a function to each piece, anew whenever the result is needed."""
+        return cast("Partitions[U]", type(self)(self.pieces, (*self.steps, function)))
+
+    def first(self) -> Self:
+        """The first piece alone."""
+        return type(self)(self.pieces[:1], self.steps)
+
+    @abstractmethod
+    def keep(self) -> "Partitions[T]":
+        """Compute the pieces once and hold them."""
+
+    @abstractmethod
+    def gather(self) -> list[T]:
+        """Compute the pieces and bring them here, in order."""
+
+    @abstractmethod
+    def total(self) -> T:
+        """Compute the pieces and add them up."""
+
+
+def through(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
+    """A piece after these steps."""
+    for step in steps:
+        piece = step(piece)
+    return piece
+
+
+class InMemory(Partitions[T]):
+    """Partitions in this process, worked on by threads."""
 
     def keep(self) -> "InMemory[T]":
         return InMemory(self.gather())
-
-    def first(self) -> "InMemory[T]":
-        return InMemory(self.pieces[:1], self.steps)
 
     def gather(self) -> list[T]:
         # A worker that waited for the pool it is in could wait for ever.
         alone = len(self.pieces) == 1 or current_thread().name.startswith(_WORKER)
         apply = map if alone else _pool(os.getpid()).map
-        return [_ticked(result) for result in apply(self._run, self.pieces)]
+        return [_ticked(result) for result in apply(partial(through, self.steps), self.pieces)]
 
     def total(self) -> T:
         return reduce(add, self.gather())
-
-    def _run(self, piece: Any) -> Any:
-        for step in self.steps:
-            piece = step(piece)
-        return piece
 
 
 @cache

@@ -13,8 +13,8 @@ from bayesmean.study.two_stage import Average
 class TwoStage(Estimate):
     """The average of curves that were smoothed one by one.
 
-    Its band is the t interval from the spread of the smoothed curves. That leaves out the bias
-    which they share, so it covers too little where readings are far apart.
+    Its band is the t interval from the spread of the smoothed curves, widened for the bias that
+    they share. ``calibrate=False`` gives the spread alone, with normal tails.
     """
 
     _pooled: Fitted

@@ -79,11 +79,31 @@ class SparseRows:
 
 
 @dataclass(frozen=True)
+class BlockDiagonal:
+    """A matrix that is zero outside these blocks, as the left factor of a product."""
+
+    blocks: Ragged
+
+    @staticmethod
+    def of(matrices: list[Floats]) -> "BlockDiagonal":
+        rows, columns = (np.array(x) for x in zip(*map(np.shape, matrices), strict=True))
+        return BlockDiagonal(Ragged(np.concatenate(matrices, axis=None), rows, columns))
+
+    @property
+    def T(self) -> "BlockDiagonal":
+        return BlockDiagonal(self.blocks.T)
+
+    def __matmul__(self, other: Floats) -> Floats:
+        product = self.blocks @ Ragged.split(other, self.blocks.columns)
+        return product.data.reshape(-1, *other.shape[1:])
+
+
+@dataclass(frozen=True)
 class MappedRows:
     """X = L @ transform, for sparse L. The methods are those of DenseRows."""
 
     local: SparseRows
-    transform: Floats
+    transform: Floats | BlockDiagonal
 
     def times(self, coefficients: Floats) -> Floats:
         return self.local.times(self.transform @ coefficients)
@@ -92,10 +112,10 @@ class MappedRows:
         return self.transform.T @ self.local.collect(values)
 
     def gram(self, weights: Ragged) -> Floats:
-        return self.transform.T @ self.local.gram(weights) @ self.transform
+        return self.transform.T @ (self.transform.T @ self.local.gram(weights)).T
 
     def sandwich(self, weights: Ragged, middle: Floats) -> Ragged:
-        return self.local.sandwich(weights, self.transform @ middle @ self.transform.T)
+        return self.local.sandwich(weights, self.transform @ (self.transform @ middle).T)
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import solve_triangular
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Design, entry_columns, offsets
@@ -20,7 +20,7 @@ from bayesmean.solvers.basis import Basis
 from bayesmean.solvers.bundles import Bundle, gram_root
 from bayesmean.solvers.misfit import Misfit
 from bayesmean.solvers.ragged import Ragged
-from bayesmean.solvers.rows import DenseRows, MappedRows, SparseRows
+from bayesmean.solvers.rows import BlockDiagonal, DenseRows, MappedRows, SparseRows
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def _mean_rows(
         transforms.append(basis.transform if smooth else np.ones((1, 1)))
         size += len(transforms[-1])
     rows = SparseRows(np.hstack(index), np.hstack(values), size)
-    return MappedRows(rows, block_diag(*transforms))
+    return MappedRows(rows, BlockDiagonal.of(transforms))
 
 
 def _compressed(bundle: Bundle, model: Model, basis: Basis) -> Stack:

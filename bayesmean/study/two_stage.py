@@ -8,8 +8,10 @@ import numpy as np
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Design, offsets
 from bayesmean.inference.belief import Student
+from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.solvers.bundles import Bundle
+from bayesmean.solvers.knot_space import quadratic_form
 from bayesmean.solvers.state_space import TIE, Series, StateSpacePosterior
 
 _INTERPOLATING = 1e-60  # the lam that stands for zero
@@ -19,18 +21,23 @@ _INTERPOLATING = 1e-60  # the lam that stands for zero
 class Average:
     """The average of each group's smoothed curves, with a band from their spread.
 
+    That spread leaves out the bias which the curves share. So the calibrated band adds what the
+    same smoothing loses of the pooled fit's mean, and the detail which that fit cannot see either.
+
     Smoothing is linear, so the few columns to which a bundle condenses many curves with the same
     times have the same sum and the same scatter, once smoothed, as the curves themselves.
 
     Attributes:
         bundles: the standardised readings, with the user's weights.
         group_curves: (groups,) how many curves have readings in each group.
+        pooled: the fit to all readings, with no curve effect, at the same lam.
     """
 
     bundles: list[Bundle]
     group_curves: Ints
     order: int
     lam: float
+    pooled: Solution
 
     def belief(self, query: Query, joint: bool, calibrate: bool) -> Student:
         """The queried values. A curve that is read in several groups is smoothed in each."""
@@ -52,8 +59,33 @@ class Average:
         )
         spread = scores.T @ scores if joint else (scores**2).sum(axis=0)
         fewest = np.where(query.loadings != 0, sizes, np.inf).min(axis=1)
-        freedom = fewest - 1 if calibrate else np.full(len(fewest), np.inf)
-        return Student(query.loadings @ means, spread, freedom)
+        if not calibrate:
+            return Student(query.loadings @ means, spread, np.full(len(fewest), np.inf))
+        bias = self._bias(query)
+        spread += np.outer(bias, bias) if joint else bias**2
+        return Student(query.loadings @ means, spread + self._unseen(query, joint), fewest - 1)
+
+    def _bias(self, query: Query) -> Floats:
+        """The error of the estimate from readings of the pooled mean, with no noise."""
+        posterior, one = self.pooled.posterior, Query(query.t, np.ones((1, 1)), query.deriv)
+        sums, groups = (
+            np.zeros((len(self.group_curves), len(query.t))),
+            np.eye(len(self.group_curves)),
+        )
+        for design, _, loading in self._blocks():
+            fitted = posterior.moments(Query(design.t, groups))[0].reshape(len(groups), -1)
+            own = np.take_along_axis(fitted, design.group[None], axis=0).T
+            for group, curve in self._smooth(design, own, one).items():
+                sums[group] += loading @ loading * curve[0]
+        smoothed = query.loadings / self.group_curves @ sums
+        return np.asarray(smoothed.ravel() - posterior.moments(query)[0])
+
+    def _unseen(self, query: Query, joint: bool) -> Floats:
+        """The pooled fit's calibrated covariance, without the data's share."""
+        calibration = self.pooled.calibration
+        rows = calibration.mean.rows(query, calibration.basis.values(query.t, query.deriv))
+        of_data = quadratic_form(rows, calibration.modelled - calibration.added, joint)
+        return self.pooled.posterior.moments(query, joint)[1] - of_data
 
     def fewest_times(self) -> tuple[Ints, Ints, Ints]:
         """For each block: its fewest distinct times in a group, its curves, and an id or -1."""

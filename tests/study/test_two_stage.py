@@ -35,18 +35,20 @@ def splines(table, lam, deriv=0):
     return np.array([spline(GRID, deriv) for spline in fits])
 
 
-def assert_t_interval(band, values):
-    interval = stats.ttest_1samp(values, 0).confidence_interval(0.95)
-    assert_allclose(band["lower"], interval.low, rtol=1e-7)
-    assert_allclose(band["upper"], interval.high, rtol=1e-7)
+def assert_average(staged, values, t=GRID, deriv=0, **where):
+    plain, band = (staged.band(t, deriv=deriv, calibrate=c).sel(where) for c in (False, True))
+    assert_allclose(band["estimate"], values.mean(axis=0), rtol=1e-7)
+    assert_allclose(plain["sd"], stats.sem(values), rtol=1e-7)
+    reach = (band["upper"] - band["estimate"]) / band["sd"]
+    assert_allclose(reach, stats.t.ppf(0.975, len(values) - 1))
 
 
 @pytest.mark.parametrize("deriv", [0, 1])
-def test_it_is_the_t_interval_of_scipys_splines_in_the_users_units(deriv):
+def test_it_is_the_average_of_scipys_splines_in_the_users_units(deriv):
     table = uneven(0)
     days = table.assign(t=10 * table["t"])
     staged = bm.two_stage(days, **COLUMNS, weights="w", domain=(0, 10), lam=1e-4)
-    assert_t_interval(staged.band(10 * GRID, deriv=deriv), splines(table, 1e-4, deriv) / 10**deriv)
+    assert_average(staged, splines(table, 1e-4, deriv) / 10**deriv, 10 * GRID, deriv)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
@@ -63,15 +65,29 @@ def test_a_matrix_of_many_curves_keeps_their_spread():
     table = bm.simulate(60, 9, "common", seed=2).assign(w=1.0)
     matrix = table.pivot(index="curve", columns="t", values="y")
     staged = bm.two_stage(matrix.to_numpy(), t=matrix.columns, domain=(0, 1), lam=1e-4)
-    assert_t_interval(staged.band(GRID), splines(table, 1e-4))
+    assert_average(staged, splines(table, 1e-4))
 
 
 def test_a_contrast_within_subjects_is_paired():
     a, b = uneven(3), uneven(4)
     table = pd.concat([a.assign(arm="a"), b.assign(arm="b")], ignore_index=True)
     staged = bm.two_stage(table, **COLUMNS, group="arm", weights="w", domain=(0, 1), lam=1e-4)
-    assert_t_interval(staged.band(GRID).sel(group="b"), splines(b, 1e-4))
-    assert_t_interval(staged.contrast("a", "b").band(GRID), splines(a, 1e-4) - splines(b, 1e-4))
+    assert_average(staged, splines(b, 1e-4), group="b")
+    assert_average(staged.contrast("a", "b"), splines(a, 1e-4) - splines(b, 1e-4))
+
+
+def test_the_band_allows_for_the_bias_that_sparse_curves_share():
+    covered = np.zeros(2)
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        t = rng.random((80, 6))
+        y = rng.normal(np.exp(-40 * (t - 0.5) ** 2), 0.1)
+        staged = bm.two_stage(t=t.ravel(), y=y.ravel(), curve=np.arange(480) // 6)
+        for k, calibrate in enumerate((True, False)):
+            band, truth = staged.band(GRID, calibrate=calibrate), np.exp(-40 * (GRID - 0.5) ** 2)
+            covered[k] += float(((band["lower"] < truth) & (truth < band["upper"])).mean()) / 8
+    assert covered[0] > 0.9
+    assert covered[1] < 0.5
 
 
 def test_draws_have_the_covariance_of_the_average():

@@ -11,7 +11,7 @@ from dask.base import persist
 from dask.delayed import delayed
 
 from bayesmean._runtime import tick
-from bayesmean.data.partitions import Partitions
+from bayesmean.data.partitions import Partitions, through
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -19,18 +19,8 @@ U = TypeVar("U")
 _FAN_IN = 8  # results added in one task
 
 
-@dataclass(frozen=True)
 class OnDask(Partitions[T]):
     """Delayed pieces. Dask computes a lost one again from its source."""
-
-    pieces: Sequence[Any]
-    steps: tuple[Callable[[Any], Any], ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.pieces)
-
-    def map(self, function: Callable[[T], U]) -> "OnDask[U]":
-        return OnDask(self.pieces, (*self.steps, function))
 
     def pick(self, tasks: Sequence[tuple[int, Callable[[T], U]]]) -> "OnDask[U]":
         """A piece for each pair of a position here and a function to apply to what is there."""
@@ -40,9 +30,6 @@ class OnDask(Partitions[T]):
     def keep(self) -> "OnDask[T]":
         held = persist(*self._delayed(_hold), optimize_graph=False)  # type: ignore[no-untyped-call]
         return OnDask(held)
-
-    def first(self) -> "OnDask[T]":
-        return OnDask(self.pieces[:1], self.steps)
 
     def gather(self) -> list[T]:
         return list(_computed(_task(_listed)(*self._delayed(_run))))
@@ -87,9 +74,7 @@ def _computed(task: Any) -> Any:
 
 
 def _run(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
-    return reduce(
-        lambda x, step: step(x), steps, piece.piece if isinstance(piece, _Held) else piece
-    )
+    return through(steps, piece.piece if isinstance(piece, _Held) else piece)
 
 
 def _hold(steps: Sequence[Callable[[Any], Any]], piece: Any) -> _Held:

@@ -52,7 +52,7 @@ def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[Excerpt, Partitio
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    samples = OnDask[Any](chunks.by_curve).map(found).map(partial(_sample, provisional)).keep()
+    samples = OnDask[Sample](chunks.by_curve, (found, partial(_sample, provisional))).keep()
     tallies = samples.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
     schema = _settled(provisional, tallies, n, size)
