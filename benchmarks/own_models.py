@@ -1,7 +1,8 @@
 """Do the models in models/ sample cleanly, and do they recover a known truth?
 
 Each runs on its bundled data and on data simulated from a known truth, with the defaults of
-``pm.sample`` but for two chains. Name some models to run only those:
+``pm.sample`` but for four chains, and longer ones for the hierarchical model. Name some
+models to run only those:
 
     python benchmarks/own_models.py counts binary
 """
@@ -32,6 +33,7 @@ class Case:
     data: Callable[[], pd.DataFrame]
     columns: tuple[str, ...]
     simulate: Callable[[np.random.Generator], tuple[pd.DataFrame, dict]]
+    draws: int = 1000
 
 
 def plain_process(rng):
@@ -72,15 +74,17 @@ def outcomes(rng):
     def mean(week):
         return 2.5 * np.exp(-week / 4) - 0.5
 
-    data = bm.datasets.bacteria()
-    odds = mean(data.week) + rng.normal(0, 1.2, 50)[data.ID.factorize()[0]]
+    # Binary readings say little, so this has four times the children of the bundled study.
+    study = bm.datasets.bacteria()
+    data = pd.concat([study.assign(ID=study.ID.astype(str) + str(k)) for k in range(4)])
+    odds = mean(data.week) + rng.normal(0, 1.2, 200)[data.ID.factorize()[0]]
     data["y"] = rng.binomial(1, expit(odds))
     return data, {"mu": mean, "u_polynomial_00": 1.2}
 
 
 CASES = {
     "spline_gp": Case(bm.datasets.mcycle, ("times", "accel"), plain_process),
-    "hierarchical": Case(bm.datasets.growth, ("age", "height", "child"), papers_curves),
+    "hierarchical": Case(bm.datasets.growth, ("age", "height", "child"), papers_curves, 2000),
     "student_t": Case(bm.datasets.sleepstudy, ("Days", "Reaction", "Subject"), lines_with_outliers),
     "counts": Case(bm.datasets.epil, ("period", "y", "subject"), counts),
     "binary": Case(bm.datasets.bacteria, ("week", "y", "ID"), outcomes),
@@ -125,7 +129,7 @@ def main(names: list[str]) -> None:
         }
         for title, (data, truths) in runs.items():
             with build(data, *case.columns):
-                result = pm.sample(chains=2, random_seed=0, progressbar=False)
+                result = pm.sample(case.draws, chains=4, random_seed=0, progressbar=False)
             cells = [f"`{name}`", title, *diagnostics(result), recovery(result, truths)]
             print("| " + " | ".join(cells) + " |", flush=True)
 

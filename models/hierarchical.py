@@ -24,4 +24,6 @@ def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
 
 if __name__ == "__main__":
     with build(bm.datasets.growth(), t="age", y="height", curve="child"):
-        print(az.summary(pm.sample(4000, random_seed=1), var_names=["sigma", "g_tau", "mu"]))
+        print(
+            az.summary(pm.sample(2000, chains=4, random_seed=1), var_names=["sigma", "g_tau", "mu"])
+        )

@@ -176,8 +176,11 @@ def test_default_priors_and_dates_are_in_the_users_units():
     dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(data.t, "D")
     with pm.Model() as model:
         bm.pymc.effect_prior("u", dates, data.curve, guide=data.y, noise=1, scale=7)
+    gaps = data.sort_values("t").groupby("curve").t.diff()
+    close, long = gaps[gaps > 0].quantile(0.05), np.ptp(data.t) / 2
+    sd = max(np.log(long / close) / 5, 0.4)
     expected = {
-        "u_matern32_length": stats.lognorm(1.5, scale=0.3 * np.ptp(data.t)),
+        "u_matern32_length": stats.lognorm(sd, scale=long * np.exp(-2 * sd)),
         "u_matern32_sd": stats.halfnorm(scale=7),
         "u_polynomial_33": stats.halfnorm(scale=7 / 9),
     }

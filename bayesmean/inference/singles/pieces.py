@@ -12,17 +12,17 @@ from bayesmean.inference.solution import Solution
 from bayesmean.solvers.bundles import bundle
 from bayesmean.solvers.stacks import Stack, lay_out
 
-_READINGS = 8192  # in a piece of curves with designs of their own
+READINGS = 8192  # in a piece of curves with designs of their own
 PANEL_VALUES = 1_000_000  # in a piece of a panel
 
 
-def pieces(parts: Sequence[Part]) -> list[Part]:
+def pieces(parts: Sequence[Part], readings: int = READINGS) -> list[Part]:
     """The same curves in pieces of bounded size, each with its readings sorted by time."""
     found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
     return [
         piece
         for part in found
-        for piece in (_slices(part) if isinstance(part, Panel) else runs(part, _READINGS))
+        for piece in (_slices(part) if isinstance(part, Panel) else runs(part, readings))
     ]
 
 

@@ -22,15 +22,17 @@ from bayesmean.data.partitions import Partitions
 from bayesmean.inference.knots import Candidates
 from bayesmean.inference.noise_shape import NODES, SETTLED, NoiseShape, cells, smoothed
 from bayesmean.inference.singles import residuals
-from bayesmean.inference.singles.pieces import PANEL_VALUES, pieces, stacks_of
+from bayesmean.inference.singles.pieces import PANEL_VALUES, READINGS, pieces, stacks_of
 from bayesmean.inference.singles.state import State
 from bayesmean.inference.solution import Solution
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.solvers.blocks import Additive, Factored
 from bayesmean.solvers.rows import DenseRows
+from bayesmean.solvers.state_space import StateSpacePosterior
 
 _FEWEST_SITES, _MOST_SITES = 64, 2048
 _AFFORDABLE = 1e10  # multiplications
+_NEGLIGIBLE = 5e-4  # an excess, which bounds the relative change that it makes in any variance
 _MOST_ROUNDS = 12
 
 
@@ -58,7 +60,8 @@ class Variation:
         sums = batches.map(partial(_sums, solution, state, sites, directions)).total()
         excess, vectors = np.linalg.eigh(sums.curves / solution.survey.n)
         noise = _noise(sums.noise, solution.model.mean.prior)
-        return Variation(sites, directions @ vectors, excess.clip(-1), noise)
+        kept = np.abs(excess) > _NEGLIGIBLE
+        return Variation(sites, directions @ vectors[:, kept], excess[kept].clip(-1), noise)
 
     def functions(self, state: State, t: Floats) -> Floats:
         """(q, k) f at (q, d) points."""
@@ -111,8 +114,11 @@ class _Sums(Additive):
 def _sums(
     solution: Solution, state: State | None, sites: Floats, directions: Floats, batch: Batch
 ) -> _Sums:
+    # The state-space solver passes over all readings for any query, so it gets few.
+    whole = isinstance(solution.posterior, StateSpacePosterior)
+
     def each() -> Iterator[_Sums]:
-        for piece in pieces(batch):
+        for piece in pieces(batch, solution.survey.size if whole else READINGS):
             if state is None:
                 found = residuals.independent(solution, piece)
                 t = np.resize(piece.design.t, (len(found.mean), piece.design.t.shape[1]))
