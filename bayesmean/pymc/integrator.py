@@ -1,8 +1,8 @@
 """The steps of NUTS for a density that is close to a standard normal.
 
 Under a standard normal, Hamilton's equations turn position and momentum about the origin. So a
-step makes that turn exactly, between two half kicks from the rest of the density (Shahbaba, Lan,
-Johnson and Neal, 2014). Only the rest limits its length, where a leapfrog step errs on the whole.
+step makes that turn exactly, between two half kicks from the rest of the density. Only the rest
+limits its length, where a leapfrog step errs on the whole.
 """
 
 import math
@@ -13,6 +13,7 @@ import pymc as pm
 from pymc.blocking import RaveledVars
 from pymc.step_methods.hmc.integration import State
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
+from pymc.step_methods.step_sizes import DualAverageAdaptation
 
 from bayesmean._types import Floats
 from bayesmean.pymc.op import LogDensity
@@ -23,14 +24,28 @@ LONGEST_STEP = 1.1
 
 def nuts(density: LogDensity, size: int, target_accept: float) -> Any:
     """PyMC's NUTS with these steps, for the model in context, which has this density."""
-    step = pm.NUTS(
-        potential=QuadPotentialDiag(np.ones(size)),
-        target_accept=target_accept,
-        step_scale=0.5,
-        step_rand=lambda length, rng: min(length, LONGEST_STEP),
-    )
-    step.integrator = Turning(density)
+    step = pm.NUTS(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
+    step.integrator, step.step_adapt = Turning(density), Capped(0.5 / size**0.25, target_accept)
     return step
+
+
+class Capped(DualAverageAdaptation):
+    """PyMC's adaptation of the step, which goes no further than the longest."""
+
+    def __init__(self, first_step: float, target: float) -> None:
+        super().__init__(first_step, target, gamma=0.05, k=0.75, t0=10)
+        self.target = target
+
+    def current(self, tune: bool) -> float:
+        return min(float(super().current(tune)), LONGEST_STEP)
+
+    def update(self, accept_stat: float, tune: bool) -> None:
+        # Credit for steps that could not be longer would outweigh later failures.
+        held = tune and self.current(tune) == LONGEST_STEP
+        super().update(min(accept_stat, self.target) if held else accept_stat, tune)
+
+    def stats(self) -> dict[str, float]:
+        return {name: min(value, LONGEST_STEP) for name, value in super().stats().items()}
 
 
 class Turning:

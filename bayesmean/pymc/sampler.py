@@ -18,7 +18,7 @@ from tqdm import tqdm
 from bayesmean._runtime import progress_shown
 from bayesmean._types import Floats
 from bayesmean.pymc.geometry import Geometry
-from bayesmean.pymc.integrator import LONGEST_STEP, nuts
+from bayesmean.pymc.integrator import nuts
 from bayesmean.pymc.op import LogDensity
 from bayesmean.pymc.priors import UNCOMPILED
 
@@ -172,7 +172,5 @@ class _Chains:
                         blas_cores=None,
                         **shared,
                     )
-                for name in ("step_size", "step_size_bar"):  # as taken, not as adapted
-                    result.sample_stats[name] = result.sample_stats[name].clip(max=LONGEST_STEP)
         self.bar.update(done + settings.chains * (tune + draws) - self.bar.n)
         return result.posterior["z"].to_numpy(), xr.Dataset(dict(result.sample_stats.data_vars))

@@ -88,7 +88,7 @@ class Factored:
         stack = self.stack
         weighted = self.precision @ stack.totals
         gram = stack.rows.gram(stack.counted(self.precision))
-        logdet = float(self.logdets @ stack.source.counts)
+        logdet = float(self.logdets.dot(stack.source.counts))
         return Normal(gram, stack.rows.collect(weighted.data), logdet)
 
     def quadratic(self, beta: Floats) -> tuple[float, Ragged]:

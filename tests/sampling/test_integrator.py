@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from pymc.blocking import RaveledVars
 from scipy.integrate import solve_ivp
 
-from bayesmean.pymc.integrator import Turning
+from bayesmean.pymc.integrator import LONGEST_STEP, Capped, Turning
 from bayesmean.pymc.op import LogDensity
 
 START, MOMENTUM = np.array([0.4, -1.1]), np.array([0.9, 0.3])
@@ -56,3 +56,13 @@ def test_a_trajectory_that_starts_on_the_last_needs_no_new_evaluation():
     end = integrator.step(0.5, integrator.compute_state(RaveledVars(START, ()), MOMENTUM))
     again = integrator.compute_state(RaveledVars(end.q.data.copy(), ()), end.p)
     assert (len(calls), again.energy) == (2, end.energy)
+
+
+def test_a_run_of_easy_steps_does_not_hide_later_failures():
+    adaptation = Capped(0.4, target=0.8)
+    for accepted in [1.0] * 100:
+        adaptation.update(accepted, tune=True)
+    assert adaptation.current(tune=False) == adaptation.stats()["step_size"] == LONGEST_STEP
+    for accepted in [0.3] * 10:
+        adaptation.update(accepted, tune=True)
+    assert adaptation.current(tune=True) < LONGEST_STEP / 2
