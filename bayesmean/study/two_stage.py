@@ -11,7 +11,6 @@ from bayesmean.inference.belief import Student
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.solvers.bundles import Bundle
-from bayesmean.solvers.knot_space import quadratic_form
 from bayesmean.solvers.state_space import TIE, Series, StateSpacePosterior
 
 _INTERPOLATING = 1e-60  # the lam that stands for zero
@@ -82,10 +81,9 @@ class Average:
 
     def _unseen(self, query: Query, joint: bool) -> Floats:
         """The pooled fit's calibrated covariance, without the data's share."""
-        calibration = self.pooled.calibration
-        rows = calibration.mean.rows(query, calibration.basis.values(query.t, query.deriv))
-        of_data = quadratic_form(rows, calibration.modelled - calibration.added, joint)
-        return self.pooled.posterior.moments(query, joint)[1] - of_data
+        values = self.pooled.basis.values(query.t, query.deriv)
+        change = self.pooled.calibration.to_prior_share(query, values, joint)
+        return self.pooled.posterior.moments(query, joint)[1] + change
 
     def fewest_times(self) -> tuple[Ints, Ints, Ints]:
         """For each block: its fewest distinct times in a group, its curves, and an id or -1."""

@@ -35,3 +35,16 @@ def test_the_band_of_a_smooth_surface_is_as_wide_as_its_errors():
     error, calibrated, plain = squares
     assert calibrated / error == pytest.approx(1, abs=0.25)
     assert plain / error > 1.3
+
+
+def test_the_bias_of_equal_surfaces_cancels_and_no_more():
+    rng = np.random.default_rng(0)
+    points = np.tile(rng.random((100, 2)), (2, 1))
+    table = {"a": points[:, 0], "b": points[:, 1], "arm": np.repeat([0, 1], 100)}
+    squares = np.zeros(2)
+    for _ in range(25):
+        y = rng.normal(np.sin(4 * points[:, 0]) * np.cos(3 * points[:, 1]), 0.2)
+        fit = bm.fit(table | {"y": y}, t=["a", "b"], y="y", curve=None, group="arm")
+        band = fit.contrast(0, 1).band(points[:100])
+        squares += [(band[name] ** 2).sum() for name in ("estimate", "sd")]
+    assert squares[1] / squares[0] == pytest.approx(1, abs=0.15)

@@ -127,3 +127,12 @@ def test_compressing_curves_changes_the_correction_little(request):
     found, expected = (fit.predict(t, curves="c1")["sd"] for fit in (compressed, whole))
     assert_allclose(found, expected, rtol=0.1)
     assert expected[0, -1] > 2 * expected[0, 0]
+
+
+def test_noise_is_not_taken_for_smaller_where_the_curves_pass_through_it():
+    rng = np.random.default_rng(0)
+    t = np.append(np.linspace(0, 1, 20), [4, 6, 8, 10])
+    x = np.sqrt(3) * np.abs(t[:, None] - t)
+    covariance = (1 + x) * np.exp(-x) + 0.3**2 * np.eye(len(t))
+    fit = bm.fit(rng.multivariate_normal(0 * t, covariance, 200, method="cholesky"), t=t)
+    assert_allclose(fit._variation.noise.log_variance, 0, atol=0.2)

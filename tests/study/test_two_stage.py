@@ -129,3 +129,12 @@ def test_other_arguments_are_refused_by_name(name):
 def test_surfaces_are_refused():
     with pytest.raises(ValueError, match="two_stage needs one dimension"):
         bm.two_stage(uneven(9), t=["t", "w"], y="y", curve="curve")
+
+
+def test_between_few_common_times_the_band_swells_like_the_pooled_splines():
+    table = bm.simulate(2000, 5, "common", seed=0)
+    times = np.unique(table["t"])
+    between = (times[1:] + times[:-1]) / 2
+    staged, pooled = bm.two_stage(table, **COLUMNS), bm.fit(table, **COLUMNS, curve_effect=None)
+    assert (staged.band(between)["sd"] > 1.5 * staged.band(between, calibrate=False)["sd"]).all()
+    assert_allclose(staged.band(between)["sd"], pooled.band(between)["sd"], rtol=0.05)
