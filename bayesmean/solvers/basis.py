@@ -47,11 +47,23 @@ class Basis(ABC):
         at_sites = self.local(self.sites).times(np.eye(len(self.transform)))
         return np.linalg.pinv(at_sites, rtol=1e-13)
 
+    def _stretched(self, t: Floats) -> tuple[Floats, float]:
+        """The points on a scale where the knots span [0, 1], and the length of its unit.
+
+        Up to flat polynomials the kernel is a power of the distance, so it holds on any scale.
+        On this one it keeps its digits when the data fill little of the domain.
+        """
+        if self.prior.periodic or self.prior.dims > 1:
+            return t, 1.0
+        unit = float(np.ptp(self.knots))
+        return (t - self.knots[0]) / unit, unit
+
     @cached_property
     def _anchor(self) -> tuple[Floats, Floats, Floats]:
         """The map A from knot values to their polynomial fit, A K_r A', and A of the functions."""
-        fit = np.linalg.pinv(self.prior.polynomials(self.knots))
-        kernel = self.prior.covariance(self.knots, self.knots)
+        knots = self._stretched(self.knots)[0]
+        fit = np.linalg.pinv(self.prior.polynomials(knots))
+        kernel = self.prior.covariance(knots, knots)
         return fit, fit @ kernel @ fit.T, fit @ self.values(self.knots)
 
     def remainder(self, t: Floats, deriv: int, values: Floats, joint: bool) -> Floats:
@@ -61,17 +73,20 @@ class Basis(ABC):
         its part in the basis are taken less their polynomial fit to the knots, which is flat.
         """
         fit, of_kernel, of_values = self._anchor
+        (t, unit), knots = self._stretched(t), self._stretched(self.knots)[0]
+        size = unit ** (self.prior.order - 0.5 - deriv)  # of the process, against that scale's
         flat, penalised = self.prior.polynomials(t, deriv), self.precision > 0
-        cross = self.prior.covariance(t, self.knots, (deriv, 0)) @ fit.T
+        cross = self.prior.covariance(t, knots, (deriv, 0)) @ fit.T
         left = cross - flat @ of_kernel
-        covered = (values - flat @ of_values)[:, penalised] / np.sqrt(self.precision[penalised])
+        wiggles = (values - flat @ of_values / unit**deriv)[:, penalised]
+        covered = wiggles / (size * np.sqrt(self.precision[penalised]))
         own = self.prior.variance(t, deriv)
         variance = own - (flat * (cross + left)).sum(axis=1) - (covered**2).sum(axis=1)
         real = variance > 1e-14 * (np.abs(own) + np.abs(of_kernel).max())  # not just rounding
         if not joint:
-            return np.where(real, variance, 0.0)
+            return np.where(real, size**2 * variance, 0.0)
         whole = self.prior.covariance(t, t, (deriv, deriv)) - flat @ cross.T - left @ flat.T
-        return np.asarray((whole - covered @ covered.T) * np.outer(real, real))
+        return np.asarray(size**2 * (whole - covered @ covered.T) * np.outer(real, real))
 
 
 class ThinPlateBasis(Basis):

@@ -214,3 +214,13 @@ def test_bad_questions_are_refused(fit, arguments, message):
 def test_the_interpolant_has_no_trajectories():
     with pytest.raises(ValueError, match="lam=0"):
         fitted(cohort(0, times=VISITS), lam=0).predict()
+
+
+def test_a_domain_far_wider_than_the_data_changes_nothing():
+    table, new = cohort(0, times=VISITS), cohort(1, n=3, m=8)
+    options = {"order": 3, "curve_effect": bm.effects.Polynomial(0)}
+    found, expected = (
+        fitted(table, domain=domain, **options).predict(TIMES, new=new, calibrate=False)
+        for domain in ((-5000, 5000), None)
+    )
+    xr.testing.assert_allclose(found, expected, rtol=2e-3)
