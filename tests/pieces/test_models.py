@@ -54,7 +54,7 @@ def test_counts_recover_a_known_rate():
     data["y"] = rng.poisson(rate * rng.gamma(0.3**-2, 0.3**2, len(data)))
     with build("counts", data, "t", "y", "curve"):
         step = pm.NUTS(max_treedepth=3)
-        draws = pm.sample(60, tune=40, chains=1, step=step, random_seed=0, progressbar=False)
+        draws = pm.sample(300, tune=60, chains=1, step=step, random_seed=0, progressbar=False)
     assert not draws.sample_stats["diverging"].any()
     truths = {"mu": 2 + draws.posterior["t"], "extra": 0.3, "u_polynomial_00": 0.5}
     for name, truth in truths.items():
