@@ -63,14 +63,14 @@ class Calibration:
         of_model = np.repeat(np.sqrt(np.where(trusted, ratio / 2, 1.0)), count)[:, None]
         of_data = np.repeat(np.sqrt(trusted / 2), count)[:, None]
 
-        change = self.to_prior_share(query, values, joint)
+        change = self.to_prior_share(query, values, rows, joint)
         change += quadratic_form(rows * of_model, self.modelled, joint)
         change += quadratic_form(rows * of_data, self.observed, joint)
         return change, self._freedom(query.loadings, observed.diagonal(), trusted)
 
-    def to_prior_share(self, query: Query, values: Floats, joint: bool) -> Floats:
-        """The correction that leaves no share for the data, given the basis's values."""
-        change = quadratic_form(self.mean.rows(query, values), self.added - self.modelled, joint)
+    def to_prior_share(self, query: Query, values: Floats, rows: Floats, joint: bool) -> Floats:
+        """The correction that leaves no share for the data, given the query's values and rows."""
+        change = quadratic_form(rows, self.added - self.modelled, joint)
         if self.added_tau2.any():
             change += between_knots(self.mean, self.basis, self.added_tau2, query, values, joint)
         return change

@@ -35,7 +35,7 @@ class Ragged:
     def split(matrix: Floats, rows: Ints) -> "Ragged":
         """Cut a vector or a matrix into blocks of so many rows."""
         columns = np.empty(len(rows), np.int64)
-        columns.fill(1 if matrix.ndim == 1 else matrix.shape[1])  # in a third of np.full's time
+        columns.fill(1 if matrix.ndim == 1 else matrix.shape[1])  # np.full is slow for few blocks
         return Ragged(matrix.ravel(), rows, columns)
 
     @property

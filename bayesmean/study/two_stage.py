@@ -67,22 +67,27 @@ class Average:
     def _bias(self, query: Query) -> Floats:
         """The error of the estimate from readings of the pooled mean, with no noise."""
         posterior, one = self.pooled.posterior, Query(query.t, np.ones((1, 1)), query.deriv)
-        sums, groups = (
-            np.zeros((len(self.group_curves), len(query.t))),
-            np.eye(len(self.group_curves)),
-        )
-        for design, _, loading in self._blocks():
-            fitted = posterior.moments(Query(design.t, groups))[0].reshape(len(groups), -1)
-            own = np.take_along_axis(fitted, design.group[None], axis=0).T
+        sums = np.zeros((len(self.group_curves), len(query.t)))
+        for (design, _, loading), own in zip(self._blocks(), self._fitted(), strict=True):
             for group, curve in self._smooth(design, own, one).items():
                 sums[group] += loading @ loading * curve[0]
         smoothed = query.loadings / self.group_curves @ sums
         return np.asarray(smoothed.ravel() - posterior.moments(query)[0])
 
+    def _fitted(self) -> Iterator[Floats]:
+        """(m, 1) the pooled mean at each block's rows. A query can cost a pass, so few are made."""
+        groups = np.eye(len(self.group_curves))
+        for bundle in self.bundles:
+            design = bundle.design
+            means = self.pooled.posterior.moments(Query(design.t, groups))[0]
+            own = np.take_along_axis(means.reshape(len(groups), -1), design.group[None], axis=0)
+            yield from np.split(own.T, offsets(bundle.sizes)[1:-1])
+
     def _unseen(self, query: Query, joint: bool) -> Floats:
         """The pooled fit's calibrated covariance, without the data's share."""
         values = self.pooled.basis.values(query.t, query.deriv)
-        change = self.pooled.calibration.to_prior_share(query, values, joint)
+        rows = self.pooled.model.mean.rows(query, values)
+        change = self.pooled.calibration.to_prior_share(query, values, rows, joint)
         return self.pooled.posterior.moments(query, joint)[1] + change
 
     def fewest_times(self) -> tuple[Ints, Ints, Ints]:
