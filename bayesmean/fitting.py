@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesmean._runtime import task
-from bayesmean.data import REQUIRED, Excerpt, Sample, Schema, on_dask, read, refuse_dask
+from bayesmean.data import REQUIRED, ModelFrame, RemoteFrame, Schema, on_dask, read, refuse_dask
 from bayesmean.data.batches import Batch, batches
 from bayesmean.data.partitions import Partitions
 from bayesmean.inference.estimation import Lam, densely, estimate
@@ -85,20 +85,20 @@ def fit(
             refuse_dask('solver="dense"' if solver == "dense" else 'noise="varying"')
         return _fit_on_dask(data, arguments, order, lam, curve_effect)
     with task("Fitting"):
-        sample = read(data, **arguments)
-        if solver == "dense" and sample.size > MOST_READINGS:
+        frame = read(data, **arguments)
+        if solver == "dense" and frame.size > MOST_READINGS:
             raise ValueError(
                 f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
-                f'{sample.size:,}. Use solver="auto", which gives the same answer.'
+                f'{frame.size:,}. Use solver="auto", which gives the same answer.'
             )
-        solve = partial(_solve, _model(sample, order, curve_effect), lam)
+        solve = partial(_solve, _model(frame, order, curve_effect), lam)
         if noise == "varying":
-            sample, solution, shape = fit_varying(sample, solve)
+            frame, solution, shape = fit_varying(frame, solve)
         else:
-            solution, shape = solve(sample), None
+            solution, shape = solve(frame), None
         if solver == "dense":
-            solution = densely(solution, sample.curves())
-    return Fit._of(sample, solution, lam, shape)
+            solution = densely(solution, frame.curves())
+    return Fit._of(frame, solution, lam, shape)
 
 
 def _fit_on_dask(
@@ -107,34 +107,36 @@ def _fit_on_dask(
     from bayesmean.data.dask.spread import read_spread
 
     with task("Fitting"):
-        excerpt, spread = read_spread(data, arguments)
-        solution = _solve(_model(excerpt, order, effect), lam, excerpt, spread)
+        remote, spread = read_spread(data, arguments)
+        solution = _solve(_model(remote, order, effect), lam, remote, spread)
         variation = Variation.of(solution, spread)
-    return Fit._of(excerpt, solution, lam, None, variation)
+    return Fit._of(remote, solution, lam, None, variation)
 
 
-def _model(sample: Sample | Excerpt, order: int, curve_effect: CurveEffect | str | None) -> Model:
-    mean, effect = _mean(sample.schema, order), _effect(sample, curve_effect)
-    if sample.size <= mean.flat_size:
+def _model(
+    frame: ModelFrame | RemoteFrame, order: int, curve_effect: CurveEffect | str | None
+) -> Model:
+    mean, effect = _mean(frame.schema, order), _effect(frame, curve_effect)
+    if frame.size <= mean.flat_size:
         raise ValueError(
-            f"There are {sample.size} readings, and the unpenalised part of the mean alone "
+            f"There are {frame.size} readings, and the unpenalised part of the mean alone "
             f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
             "add readings at more distinct times."
         )
-    return Model(mean, effect, sample.size)
+    return Model(mean, effect, frame.size)
 
 
 def _solve(
-    model: Model, lam: Lam, sample: Sample | Excerpt, spread: Partitions[Batch] | None = None
+    model: Model, lam: Lam, frame: ModelFrame | RemoteFrame, spread: Partitions[Batch] | None = None
 ) -> Solution:
     """Fit a sample, or the batches that are spread over a cluster behind an excerpt."""
-    pieces = batches(sample) if isinstance(sample, Sample) else spread
+    pieces = batches(frame) if isinstance(frame, ModelFrame) else spread
     assert pieces is not None
     problem = Problem.of(pieces, model.mean.groups, equalise=model.effect is None)
     try:
         return estimate(problem, model, lam, state_space=spread is None)
     except CollinearError as error:
-        raise ValueError(_collinear(sample.schema, model.mean.prior.order, error.terms)) from None
+        raise ValueError(_collinear(frame.schema, model.mean.prior.order, error.terms)) from None
 
 
 def _checked(lam: object, curve_effect: object, noise: object, solver: object) -> Lam:
@@ -169,13 +171,13 @@ def _mean(schema: Schema, order: int) -> Mean:
     return mean
 
 
-def _effect(sample: Sample | Excerpt, asked: CurveEffect | str | None) -> CurveEffect | None:
+def _effect(frame: ModelFrame | RemoteFrame, asked: CurveEffect | str | None) -> CurveEffect | None:
     """The curve effect, which only several curves with several readings can tell from the rest."""
-    separable = 1 < sample.n < sample.size
+    separable = 1 < frame.n < frame.size
     if isinstance(asked, str):
-        return default_effect(len(sample.schema.axes)) if separable else None
+        return default_effect(len(frame.schema.axes)) if separable else None
     if asked is not None and not separable:
-        found = "there is one curve" if sample.n == 1 else "no curve has two readings"
+        found = "there is one curve" if frame.n == 1 else "no curve has two readings"
         raise ValueError(
             f"curve_effect={asked} cannot be fitted, because {found}. Leave curve_effect out."
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from bayesmean._runtime import task
-from bayesmean.data import REQUIRED, Sample, on_dask, refuse_dask
+from bayesmean.data import REQUIRED, ModelFrame, on_dask, refuse_dask
 from bayesmean.data.messages import listing
 from bayesmean.fitting import fit
 from bayesmean.inference.estimation import Lam
@@ -62,12 +62,12 @@ def two_stage(
     with task("Fitting"):
         readings = {"t": t, "y": y, "curve": curve, "group": group, "weights": weights}
         pooled = fit(data, **readings, domain=domain, order=order, lam=lam, curve_effect=None)
-        pooled._target.axis("two_stage")
+        pooled._estimand.axis("two_stage")
         problem = pooled._problem(purpose="two_stage")
         problem = replace(problem, standard=replace(problem.standard, mean_size=None))
         average = Average(
             problem.bundles.gather(),
-            problem.survey.group_curves,
+            problem.descriptives.group_curves,
             order,
             pooled.lam,
             pooled._solution,
@@ -76,19 +76,19 @@ def two_stage(
     return TwoStage._of(pooled, average)
 
 
-def _check(sample: Sample, average: Average) -> None:
+def _check(frame: ModelFrame, average: Average) -> None:
     """Refuse curves that cannot be smoothed, and too few to have a spread."""
-    where = "" if sample.schema.levels is None else " in each of its groups"
-    if min(sample.n, int(average.group_curves.min())) < 2:
+    where = "" if frame.schema.levels is None else " in each of its groups"
+    if min(frame.n, int(average.group_curves.min())) < 2:
         raise ValueError(
             f"two_stage needs two or more curves{where}, because its band comes from their "
             "spread, but found only one. Use bm.fit."
         )
     needed, (fewest, counts, ids) = max(average.order, 2), average.fewest_times()
     if (short := fewest < needed).any():
-        named = sample.labels[ids[short & (ids >= 0)]]
+        named = frame.labels[ids[short & (ids >= 0)]]
         raise ValueError(
-            f"{counts[short].sum()} of {sample.n} curves are too short to smooth"
+            f"{counts[short].sum()} of {frame.n} curves are too short to smooth"
             f"{f' ({listing(named)})' if len(named) else ''}: with order={average.order} a curve "
             f"needs readings at {needed} or more distinct times{where}, and the shortest has "
             f"{fewest.min()}. Use bm.fit, which pools the readings and takes curves of any length."

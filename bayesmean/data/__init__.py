@@ -3,11 +3,11 @@
 from bayesmean.data.axis import Axis
 from bayesmean.data.coding import Coding, Smooth, smooth
 from bayesmean.data.curves import Curves, Design, Panel, Part
-from bayesmean.data.excerpt import Excerpt, refuse_dask, whole
+from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import REQUIRED, Required
 from bayesmean.data.readers.reading import on_dask, read
-from bayesmean.data.sample import Sample, Schema
+from bayesmean.data.remote import RemoteFrame, refuse_dask, whole
 
 __all__ = [
     "REQUIRED",
@@ -15,11 +15,11 @@ __all__ = [
     "Coding",
     "Curves",
     "Design",
-    "Excerpt",
+    "ModelFrame",
     "Panel",
     "Part",
+    "RemoteFrame",
     "Required",
-    "Sample",
     "Schema",
     "Smooth",
     "index_from_json",

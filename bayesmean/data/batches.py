@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Curves, Panel, Part, ranges
+from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
-from bayesmean.data.sample import Sample
 
 Batch: TypeAlias = Sequence[Part]
 
@@ -18,9 +18,9 @@ _MOST_BATCHES = 64
 _LARGE = 200  # times in a panel that is worth a thread of its own
 
 
-def batches(sample: Sample) -> InMemory[Batch]:
+def batches(frame: ModelFrame) -> InMemory[Batch]:
     """Batches of equal work. Curves are dealt out so that any batch is a fair sample."""
-    parts = (taken_apart(sample.curves()),) if sample.n == 1 else sample.parts
+    parts = (taken_apart(frame.curves()),) if frame.n == 1 else frame.parts
     found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
     panels = [part for part in found if isinstance(part, Panel)]
     if len(panels) == len(found):

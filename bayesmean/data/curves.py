@@ -19,18 +19,21 @@ class Design:
         weight: (N,) relative precisions, all positive.
         group: (N,) position of each reading's level; zeros without groups.
         x: (N, p) coded covariates, centred and scaled; p is 0 without any.
+        crossed: (N,) position of each reading's level of a crossed factor, if there is one.
     """
 
     t: Floats
     weight: Floats
     group: Ints
     x: Floats
+    crossed: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.t)
 
     def __getitem__(self, rows: Ints | slice) -> "Design":
-        return Design(self.t[rows], self.weight[rows], self.group[rows], self.x[rows])
+        crossed = None if self.crossed is None else self.crossed[rows]
+        return Design(self.t[rows], self.weight[rows], self.group[rows], self.x[rows], crossed)
 
     @staticmethod
     def plain(t: Floats, weight: Floats) -> "Design":
@@ -40,11 +43,41 @@ class Design:
     @staticmethod
     def join(designs: Sequence["Design"]) -> "Design":
         """The designs one after another."""
+        crossed = [design.crossed for design in designs if design.crossed is not None]
         return Design(
             np.concatenate([design.t for design in designs]),
             np.concatenate([design.weight for design in designs]),
             np.concatenate([design.group for design in designs]),
             np.concatenate([design.x for design in designs]),
+            np.concatenate(crossed) if crossed else None,
+        )
+
+
+@dataclass(frozen=True)
+class Units:
+    """How n curves were sampled, where they are not independent draws of equal standing.
+
+    Attributes:
+        clusters: (n, levels) each curve's cluster at each level of nesting, outermost first. A
+            number stands for one cluster of its level, whichever outer cluster holds it.
+        weight: (n,) sampling weights, which average one over all curves; ones without any.
+        stratum: (n,) position of each curve's stratum; zeros without any.
+    """
+
+    clusters: Ints
+    weight: Floats
+    stratum: Ints
+
+    def __getitem__(self, which: Ints | slice) -> "Units":
+        return Units(self.clusters[which], self.weight[which], self.stratum[which])
+
+    @staticmethod
+    def join(units: Sequence["Units"]) -> "Units":
+        """The units one after another."""
+        return Units(
+            np.concatenate([each.clusters for each in units]),
+            np.concatenate([each.weight for each in units]),
+            np.concatenate([each.stratum for each in units]),
         )
 
 
@@ -56,13 +89,15 @@ class Curves:
         design: one row for each of the N readings.
         y: (N,) finite values, in the user's units.
         sizes: (n,) readings per curve, none zero.
-        ids: (n,) position of each curve among the sample's labels.
+        ids: (n,) position of each curve among the frame's labels.
+        units: their clusters, sampling weights and strata, if they have any.
     """
 
     design: Design
     y: Floats
     sizes: Ints
     ids: Ints
+    units: Units | None = None
 
     @property
     def starts(self) -> Ints:
@@ -72,7 +107,8 @@ class Curves:
     def take(self, which: Ints) -> "Curves":
         """The curves at these positions."""
         rows = ranges(self.starts[which], self.sizes[which])
-        return Curves(self.design[rows], self.y[rows], self.sizes[which], self.ids[which])
+        units = self.units and self.units[which]
+        return Curves(self.design[rows], self.y[rows], self.sizes[which], self.ids[which], units)
 
     @staticmethod
     def apart(design: Design, y: Floats) -> "Curves":
@@ -84,11 +120,13 @@ class Curves:
         """All the curves of these parts, in order."""
         if len(parts) == 1:
             return parts[0]
+        units = [part.units for part in parts if part.units]
         return Curves(
             Design.join([part.design for part in parts]),
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.sizes for part in parts]),
             np.concatenate([part.ids for part in parts]),
+            Units.join(units) if units else None,
         )
 
 
@@ -101,7 +139,8 @@ class Panel:
         matrix: any number of rows of any real dtype and strides, in the user's units.
         rows: (n,) the rows of ``matrix`` that belong to this panel.
         columns: (m,) the column of ``matrix`` for each row of ``design``.
-        ids: (n,) position of each curve among the sample's labels.
+        ids: (n,) position of each curve among the frame's labels.
+        units: their clusters, sampling weights and strata, if they have any.
     """
 
     design: Design
@@ -109,6 +148,7 @@ class Panel:
     rows: Ints
     columns: Ints
     ids: Ints
+    units: Units | None = None
 
     @property
     def sizes(self) -> Ints:
@@ -126,7 +166,8 @@ class Panel:
         order = np.lexsort(self.design.t.T[::-1])
         design = self.design[np.tile(order, len(which))]
         y = self.values(which)[:, order].ravel()
-        return Curves(design, y, self.sizes[which], self.ids[which])
+        units = self.units and self.units[which]
+        return Curves(design, y, self.sizes[which], self.ids[which], units)
 
 
 Part: TypeAlias = Curves | Panel

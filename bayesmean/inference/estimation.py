@@ -59,15 +59,15 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 
 def _in_knot_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:
     optimum = refine(problem, model, lam)
-    conditional, survey = optimum.result[0], problem.survey
+    conditional, descriptives = optimum.result[0], problem.descriptives
     theta_covariance, shifts = _laplace(optimum) if model.effect else (None, None)
     return Solution(
         conditional.likelihood.model,
-        survey,
+        descriptives,
         problem.standard,
         optimum.x,
         conditional.posterior,
-        calibrate(conditional, survey.n, estimated, shifts),
+        calibrate(conditional, descriptives.n, estimated, shifts),
         conditional.deviance,
         conditional.edf,
         conditional.likelihood.longest,
@@ -84,8 +84,8 @@ def _laplace(optimum: Optimum) -> tuple[Floats, Floats]:
 
 
 def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated: bool) -> Solution:
-    order, survey = model.mean.prior.order, problem.survey
-    candidates = Candidates(model.mean.prior, survey)
+    order, descriptives = model.mean.prior.order, problem.descriptives
+    candidates = Candidates(model.mean.prior, descriptives)
     likelihood = PlainLikelihood.of(problem, order)
     best = likelihood.maximise() if lam is None else likelihood.at(np.log([lam]))
     model = replace(model, spread=float(np.sqrt(likelihood.sigma2(best.result))))
@@ -98,9 +98,9 @@ def _in_state_space(problem: Problem, model: Model, lam: float | None, estimated
         on_basis = _binned(problem, likelihood.series, candidates.basis(count), model)
     else:  # no affordable basis can follow this mean, so calibrate its broad shape alone
         on_basis, estimated = _about(posterior, problem, candidates.basis(200), model), False
-    calibration = calibrate(on_basis.at(theta), survey.n, estimated)
+    calibration = calibrate(on_basis.at(theta), descriptives.n, estimated)
     fit = theta, posterior, calibration, best.value, edf, on_basis.longest
-    return Solution(model, survey, problem.standard, *fit)
+    return Solution(model, descriptives, problem.standard, *fit)
 
 
 def _about(
@@ -115,9 +115,9 @@ def _about(
 
 def _binned(problem: Problem, series: Series, basis: Basis, model: Model) -> Likelihood:
     """Very many independent rows averaged in narrow bins, whose residuals calibrate as well."""
-    survey, bins = problem.survey, max(_FEWEST_BINS, 100 * len(basis))
+    descriptives, bins = problem.descriptives, max(_FEWEST_BINS, 100 * len(basis))
     heavy = series.weight.max() * bins > series.weight.sum()
-    if survey.n < survey.size or len(series.t) < 3 * bins or heavy:
+    if descriptives.n < descriptives.size or len(series.t) < 3 * bins or heavy:
         return problem.likelihood(model, basis)
     knots = basis.knots[:, 0]
     edges = np.interp(np.arange(0, len(knots) - 1, 1 / 32), np.arange(len(knots)), knots)
@@ -135,7 +135,7 @@ def _validated(problem: Problem, model: Model, method: Lam) -> float:
             f'lam={method!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
         )
     choose, fewest = by_cross_validation if method == "cv" else by_gcv, 0
-    candidates = Candidates(model.mean.prior, problem.survey)
+    candidates = Candidates(model.mean.prior, problem.descriptives)
     while True:
         conditional = refine(problem, model, None, fewest).result[0]
         lam, count = choose(conditional), len(conditional.likelihood.basis)
@@ -147,13 +147,13 @@ def _validated(problem: Problem, model: Model, method: Lam) -> float:
 
 def _interpolating(problem: Problem, solution: Solution) -> Solution:
     """The limit lam -> 0, equation (13)."""
-    model, survey = solution.model, problem.survey
+    model, descriptives = solution.model, problem.descriptives
     limit: Posterior
     if isinstance(solution.posterior, StateSpacePosterior):
         limit = replace(solution.posterior, sigma2=1.0, tau2=1e60)
         edf = float(len(limit.series.t))
     else:
-        candidates, most = Candidates(model.mean.prior, survey), most_knots(model)
+        candidates, most = Candidates(model.mean.prior, descriptives), most_knots(model)
         if not candidates.exhausted(most):
             raise ValueError(
                 f"lam=0 puts a knot at every distinct time, and this model allows {most}. "

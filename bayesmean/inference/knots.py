@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.inference.survey import Survey
+from bayesmean.inference.descriptives import Descriptives
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.solvers.basis import Basis, ThinPlateBasis
 from bayesmean.solvers.bsplines import SplineBasis
@@ -20,8 +20,8 @@ def basis_on(prior: SplinePrior, knots: Floats) -> Basis:
 class Candidates:
     """The data's points, from which knots are chosen."""
 
-    def __init__(self, prior: SplinePrior, survey: Survey) -> None:
-        self.prior, self._survey = prior, survey
+    def __init__(self, prior: SplinePrior, descriptives: Descriptives) -> None:
+        self.prior, self._descriptives = prior, descriptives
         if np.linalg.matrix_rank(prior.polynomials(self.points)) < prior.flat_size:
             if prior.dims == 1:
                 raise ValueError(
@@ -37,17 +37,19 @@ class Candidates:
     @cached_property
     def points(self) -> Floats:
         """(k, d) distinct points, sorted."""
-        survey = self._survey
+        descriptives = self._descriptives
         if self.prior.dims > 1:
-            return np.asarray(survey.sample[np.lexsort(np.rint(survey.sample.T / TIE))])
-        t = np.sort(np.concatenate([survey.low, survey.sample[:, 0], survey.high]))
+            return np.asarray(descriptives.points[np.lexsort(np.rint(descriptives.points.T / TIE))])
+        t = np.sort(
+            np.concatenate([descriptives.low, descriptives.points[:, 0], descriptives.high])
+        )
         t = t[np.diff(t, prepend=-np.inf) > 2 * TIE]
         wraps = self.prior.periodic and t[-1] - t[0] > 1 - 2 * TIE
         return t[: -1 if wraps else None, None]
 
     def exhausted(self, count: int) -> bool:
         """Whether so many knots stand at every distinct point, which makes the basis exact."""
-        return self._survey.complete and count >= len(self.points)
+        return self._descriptives.complete and count >= len(self.points)
 
     def rounded(self, count: int, most: int) -> int:
         """So many knots within the limit, or all the points if those are not many more."""

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesmean._types import Floats
 from bayesmean.data.curves import Curves
-from bayesmean.data.sample import Sample
+from bayesmean.data.frame import ModelFrame
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.inference.noise_shape import SETTLED, NoiseShape, cells, smoothed
 from bayesmean.inference.singles.residuals import Residuals, residuals
@@ -28,14 +28,14 @@ _MOST_ROUNDS = 60
 
 
 def fit_varying(
-    sample: Sample, solve: Callable[[Sample], Solution]
-) -> tuple[Sample, Solution, NoiseShape]:
-    """The reweighted sample, its solution and v, once refitting no longer moves v."""
-    curves, schema = sample.curves(), sample.schema
+    frame: ModelFrame, solve: Callable[[ModelFrame], Solution]
+) -> tuple[ModelFrame, Solution, NoiseShape]:
+    """The reweighted frame, its solution and v, once refitting no longer moves v."""
+    curves, schema = frame.curves(), frame.schema
     t, shape = curves.design.t, NoiseShape.constant(len(schema.axes))
-    pace, previous = 1.0, np.zeros(sample.size)
+    pace, previous = 1.0, np.zeros(frame.size)
     for _ in range(_MOST_ROUNDS):
-        weighted = shape.weigh(sample)
+        weighted = shape.weigh(frame)
         solution = solve(weighted)
         found = residuals(solution, weighted, solution.longest)
         before = np.log(shape.variance(t, schema.periodic))

@@ -8,8 +8,8 @@ from scipy.interpolate import interpn
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch
 from bayesmean.data.curves import Curves, Design, lattice
+from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
-from bayesmean.data.sample import Sample
 from bayesmean.inference.estimation import estimate
 from bayesmean.inference.problem import Problem
 from bayesmean.inference.solution import Solution
@@ -41,13 +41,13 @@ class NoiseShape:
         axes = [np.linspace(0, 1, count) for count in self.log_variance.shape]
         return np.exp(interpn(axes, self.log_variance, t % 1 if periodic else t.clip(0, 1)))
 
-    def weigh(self, sample: Sample) -> Sample:
-        """The sample with each weight divided by v."""
+    def weigh(self, frame: ModelFrame) -> ModelFrame:
+        """The frame with each weight divided by v."""
         parts = []
-        for part in sample.parts:
-            weight = part.design.weight / self.variance(part.design.t, sample.schema.periodic)
+        for part in frame.parts:
+            weight = part.design.weight / self.variance(part.design.t, frame.schema.periodic)
             parts.append(replace(part, design=replace(part.design, weight=weight)))
-        return replace(sample, parts=tuple(parts))
+        return replace(frame, parts=tuple(parts))
 
     def towards(self, target: Floats, pace: float = 1.0) -> "NoiseShape":
         """One step of Fisher scoring, given the smoothed working values on the grid."""

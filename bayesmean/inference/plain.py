@@ -36,7 +36,7 @@ class PlainLikelihood:
         series = Series.pool(
             np.concatenate(t), np.concatenate(y), np.concatenate(weight), sum(scatter)
         )
-        return PlainLikelihood(series, order, problem.survey.size, sum(log_weight))
+        return PlainLikelihood(series, order, problem.descriptives.size, sum(log_weight))
 
     def sigma2(self, smoothed: Smoothed) -> float:
         return max(smoothed.quadratic / (self.size - self.order), NOISE_FLOOR**2)

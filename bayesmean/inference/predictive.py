@@ -52,7 +52,7 @@ def replicates(problem: Problem, sampled: Sampled, rng: np.random.Generator) -> 
     The problem must keep each curve. The readings come in the order of `by_id_and_time`.
     """
     model, basis = sampled.likelihood.model, sampled.likelihood.basis
-    whole = partial(lay_out, model=model, basis=basis, longest=problem.survey.longest)
+    whole = partial(lay_out, model=model, basis=basis, longest=problem.descriptives.longest)
     stacks = [stack for batch in problem.bundles.map(whole).gather() for stack in batch]
     ids = np.concatenate([s.source.ids[entry_columns(s.sizes, s.y.columns)] for s in stacks])
     t = np.concatenate([stack.per_entry(stack.source.design.t) for stack in stacks])

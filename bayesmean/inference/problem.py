@@ -8,7 +8,7 @@ import numpy as np
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch
 from bayesmean.data.partitions import Partitions
-from bayesmean.inference.survey import Survey, survey_of
+from bayesmean.inference.descriptives import Descriptives, describe
 from bayesmean.model.model import Model
 from bayesmean.solvers.basis import Basis
 from bayesmean.solvers.bundles import Bundle, Standard, bundle
@@ -29,7 +29,7 @@ class Problem:
     """
 
     batches: Partitions[Batch]
-    survey: Survey
+    descriptives: Descriptives
     standard: Standard
     each_curve: bool = False
     short: int = ALWAYS_SHORT
@@ -37,7 +37,7 @@ class Problem:
     @staticmethod
     def of(batches: Partitions[Batch], groups: int, equalise: bool) -> "Problem":
         """Survey the batches. ``equalise`` weighs each curve the same, as in (16)."""
-        found = batches.map(partial(survey_of, groups)).total()
+        found = batches.map(partial(describe, groups)).total()
         return Problem(batches, found, found.standard(equalise))
 
     @cached_property
@@ -58,8 +58,8 @@ class Problem:
 
     def longest(self, basis: Basis) -> int:
         """The most readings that a curve can have without being compressed."""
-        if self.survey.longest <= self.short or self.work <= _CHEAP:
-            return self.survey.longest
+        if self.descriptives.longest <= self.short or self.work <= _CHEAP:
+            return self.descriptives.longest
         return max(self.short, 3 * len(basis) // 2)
 
     def likelihood(
@@ -69,7 +69,7 @@ class Problem:
         longest = self.longest(basis)
         laid_out = partial(lay_out, model=model, basis=basis, longest=longest)
         stacks = (bundles or self.bundles).map(laid_out).keep()
-        return Likelihood(model, basis, stacks, self.survey.size, longest)
+        return Likelihood(model, basis, stacks, self.descriptives.size, longest)
 
 
 def _work(blocks: Bundle) -> float:

@@ -29,7 +29,7 @@ def lam_profile(problem: Problem, solution: Solution) -> tuple[Floats, Floats, F
         deviance, edf = np.array([(point.value, point.result.edf) for point in points]).T
         return np.exp(grid), deviance, edf
     count = min(max(2 * len(solution.basis), 40), max(len(solution.basis), most_knots(model) // 2))
-    basis = Candidates(model.mean.prior, problem.survey).basis(count)
+    basis = Candidates(model.mean.prior, problem.descriptives).basis(count)
     conditional = problem.likelihood(model, basis).at(solution.theta)
     spectrum = Spectrum.of(conditional, conditional.likelihood.lam_of_coefficient == 0)
     deviance = conditional.deviance + spectrum.deviances(grid - log_lam, model.effect is None)

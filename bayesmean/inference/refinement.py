@@ -44,7 +44,7 @@ def most_knots(model: Model) -> int:
 
 def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -> Optimum:
     """The optimum on a basis of at least ``fewest`` knots that is fine enough for the data."""
-    candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
+    candidates, most = Candidates(model.mean.prior, problem.descriptives), most_knots(model)
     line = model.mean.prior.dims == 1
     # Twice the knots cut the error about 2^(2r-1) times, and the aim is a hundredth of an sd.
     # Surfaces converge too slowly for that; what they leave out is carried by the remainder.
@@ -59,7 +59,7 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
     moved = np.inf
     while not candidates.exhausted(count):
         conditional = optimum.result[0]
-        whole = conditional.likelihood.longest >= problem.survey.longest
+        whole = conditional.likelihood.longest >= problem.descriptives.longest
         needed = knots_needed(conditional, count) if line else 0
         if not needed and (moved < settled or (whole and ample(conditional, candidates))):
             break
@@ -71,7 +71,7 @@ def refine(problem: Problem, model: Model, lam: float | None, fewest: int = 0) -
         for_mean = int((5 if whole else 3) * conditional.edf / model.mean.splines)
         wanted, afresh = max(2 * count, 2 * needed, for_mean), bool(needed)
         if line and not whole and _better_whole(problem, wanted):
-            problem = replace(problem, short=problem.survey.longest)
+            problem = replace(problem, short=problem.descriptives.longest)
             wanted, afresh = max(for_mean, 40), True
         count = candidates.rounded(wanted, most)
         theta, before = optimum.x, conditional.posterior
@@ -100,7 +100,7 @@ _UNRESOLVED = (
 
 def _better_whole(problem: Problem, knots: int) -> bool:
     """Whether to stop compressing curves that ask for so many knots. Whole, they need none."""
-    return 8 * knots > problem.survey.longest and problem.work < _AFFORDABLE
+    return 8 * knots > problem.descriptives.longest and problem.work < _AFFORDABLE
 
 
 def _first_count(problem: Problem, candidates: Candidates, model: Model, most: int) -> int:
@@ -109,7 +109,7 @@ def _first_count(problem: Problem, candidates: Candidates, model: Model, most: i
         # A smooth mean's degrees of freedom grow like the fifth root of its readings.
         # Long curves are compressed to about as many rows as knots, so they start with few.
         few = int(np.clip(7 * (model.size / model.mean.groups) ** 0.2, 20, 100))
-        few = 20 if problem.survey.longest > ALWAYS_SHORT else few
+        few = 20 if problem.descriptives.longest > ALWAYS_SHORT else few
         affordable = max(3 * few // 2, 40 if model.effect else 400 // model.mean.splines)
     else:
         few, affordable = 100, 250 if model.effect else most

@@ -113,7 +113,7 @@ class Sampled:
     def states(self) -> Sequence[tuple[Floats, Posterior]]:
         return self.picked
 
-    def belief(self, query: Query, joint: bool, calibrate: bool) -> Draws:
+    def distribution(self, query: Query, joint: bool, calibrate: bool) -> Draws:
         """The draws of the queried values. They are the posterior itself, never calibrated."""
         count, shape = len(self.thetas), (len(query.loadings), len(query.t))
         if count * len(query) > _MOST_ENTRIES:

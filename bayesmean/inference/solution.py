@@ -7,9 +7,9 @@ import numpy as np
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats
-from bayesmean.inference.belief import Student
 from bayesmean.inference.calibration import Calibration
-from bayesmean.inference.survey import Survey
+from bayesmean.inference.descriptives import Descriptives
+from bayesmean.inference.distributions import Student
 from bayesmean.model.mean import Query
 from bayesmean.model.model import Model, Variances
 from bayesmean.solvers.basis import Basis
@@ -33,7 +33,7 @@ class Solution:
     """
 
     model: Model
-    survey: Survey
+    descriptives: Descriptives
     standard: Standard
     theta: Floats
     posterior: Posterior
@@ -57,12 +57,12 @@ class Solution:
         """The fitted theta, with the posterior of the mean given it."""
         return [(self.theta, self.posterior)]
 
-    def belief(self, query: Query, joint: bool, calibrate: bool) -> Student:
+    def distribution(self, query: Query, joint: bool, calibrate: bool) -> Student:
         """The distribution of the queried values; ``joint`` allows draws and simultaneous bands."""
         step = max(_MOST_ENTRIES // (len(self.calibration.added) * len(query.loadings)), 1)
         if not joint and len(query.t) > step:
             slices = (query.t[first : first + step] for first in range(0, len(query.t), step))
-            parts = [self.belief(replace(query, t=t), joint, calibrate) for t in slices]
+            parts = [self.distribution(replace(query, t=t), joint, calibrate) for t in slices]
             spread = np.hstack([part.sd for part in parts]).ravel() ** 2
             return Student(np.hstack([part.estimate for part in parts]), spread, parts[0].freedom)
         tick()

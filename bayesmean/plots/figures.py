@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.plots import style
 from bayesmean.plots.bands import colours, draw_functions, draw_intervals, functions, time_dims
 from bayesmean.plots.marks import draw_mark, draw_stretches
@@ -21,7 +21,7 @@ def curves_figure(
     color: Any,
     label: str | None,
     *,
-    sample: Sample | Excerpt | None = None,
+    frame: ModelFrame | RemoteFrame | None = None,
     marks: Sequence[Any] = (),
     zero: bool = False,
     test: xr.Dataset | None = None,
@@ -43,8 +43,8 @@ def curves_figure(
     ax = style.axes_or_new(ax)
     palette = colours(ax, count, color)
     draw_functions(ax, estimate, bands, palette, label)
-    if sample is not None:
-        draw_readings(ax, sample, palette)
+    if frame is not None:
+        draw_readings(ax, frame, palette)
     for mark in marks:
         draw_mark(ax, mark, estimate, palette)
     if zero:

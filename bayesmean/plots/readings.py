@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.data.curves import Curves
 from bayesmean.plots import style
 
@@ -22,22 +22,22 @@ _MOST_VERTICES = 40_000
 _LONGEST_LINE = 1_500
 
 
-def draw_readings(ax: Axes, sample: Sample | Excerpt, palette: Sequence[ColorType]) -> None:
+def draw_readings(ax: Axes, frame: ModelFrame | RemoteFrame, palette: Sequence[ColorType]) -> None:
     """Draw the curves, or a random choice of them, behind the estimates that are on the axes.
 
     The view keeps the estimates' range of time, and grows to take in all but far outliers.
     """
-    if isinstance(sample, Sample):
-        sample.check_unchanged("Drawing the curves")
-    as_lines = 1 < sample.n < sample.size
-    curves, rows = _choose(sample, as_lines)
+    if isinstance(frame, ModelFrame):
+        frame.check_unchanged("Drawing the curves")
+    as_lines = 1 < frame.n < frame.size
+    curves, rows = _choose(frame, as_lines)
     curve = np.repeat(np.arange(len(curves.sizes)), curves.sizes)[rows]
     order = np.lexsort((curves.design.group[rows], curve))
     rows, curve = rows[order], curve[order]
     u, group, y = curves.design.t[rows, 0], curves.design.group[rows], curves.y[rows]
-    x = style.positions(ax, sample.schema.axes[0].unscale(u))
+    x = style.positions(ax, frame.schema.axes[0].unscale(u))
 
-    starts = _starts(curve * len(palette) + group, u, sample.schema.periodic) | (not as_lines)
+    starts = _starts(curve * len(palette) + group, u, frame.schema.periodic) | (not as_lines)
     alone = starts & np.append(starts[1:], True)
     lines = [line for line in np.split(np.c_[x, y], np.flatnonzero(starts)[1:]) if len(line) > 1]
     bulk = np.ptp(np.quantile(y, [0.02, 0.98])) or 1.0
@@ -56,21 +56,21 @@ def draw_readings(ax: Axes, sample: Sample | Excerpt, palette: Sequence[ColorTyp
         points.set(alpha=float(strength), zorder=1, gid="readings", **dots)
         ax.add_artist(points)
 
-    caption = _caption(sample, curves, len(rows), as_lines)
+    caption = _caption(frame, curves, len(rows), as_lines)
     if hidden := _widen(ax, x, y):
         caption += f"\n({100 * hidden:.2g}% of readings off the scale)"
     key = ax.plot([], [], color=style.GREY, alpha=0.5, linewidth=0.6, label=caption)[0]
     key.set(**({} if as_lines else dots))
 
 
-def _choose(sample: Sample | Excerpt, as_lines: bool) -> tuple[Curves, Ints]:
+def _choose(frame: ModelFrame | RemoteFrame, as_lines: bool) -> tuple[Curves, Ints]:
     """Some curves and the rows to draw of them, both at random but the same every time."""
     rng = np.random.default_rng(0)
-    affordable = _MOST_VERTICES * sample.n // min(sample.size, _LONGEST_LINE * sample.n)
-    if sample.size > _MOST_VERTICES * sample.n:  # each is read whole before it is thinned
+    affordable = _MOST_VERTICES * frame.n // min(frame.size, _LONGEST_LINE * frame.n)
+    if frame.size > _MOST_VERTICES * frame.n:  # each is read whole before it is thinned
         affordable = _FEWEST_CURVES
     count = min(affordable, _MOST_CURVES) if as_lines else _MOST_POINTS
-    curves = sample.curves(np.sort(rng.choice(sample.n, min(count, sample.n), replace=False)))
+    curves = frame.curves(np.sort(rng.choice(frame.n, min(count, frame.n), replace=False)))
     longest = _LONGEST_LINE if as_lines else _MOST_POINTS
     kept = np.ones(len(curves.y), dtype=bool)
     for start, size in zip(curves.starts, curves.sizes, strict=False):
@@ -111,8 +111,8 @@ def _widen(ax: Axes, x: Floats, y: Floats) -> float:
     return float(np.mean((y < view[0]) | (y > view[1])))
 
 
-def _caption(sample: Sample | Excerpt, curves: Curves, readings: int, as_lines: bool) -> str:
-    shown, total = (len(curves.sizes), sample.n) if as_lines else (readings, sample.size)
+def _caption(frame: ModelFrame | RemoteFrame, curves: Curves, readings: int, as_lines: bool) -> str:
+    shown, total = (len(curves.sizes), frame.n) if as_lines else (readings, frame.size)
     text = f"{total:,} {'curves' if as_lines else 'readings'}"
     if shown < total:
         text = f"{shown:,} of {text}, at random"

@@ -31,7 +31,7 @@ class Geometry:
     def of(problem: Problem, solution: Solution, priors: Priors) -> "Geometry":
         """Start from the fit's knots, and add more while the roughest likely mean needs them."""
         model, basis = solution.model, solution.basis
-        candidates, most = Candidates(model.mean.prior, problem.survey), most_knots(model)
+        candidates, most = Candidates(model.mean.prior, problem.descriptives), most_knots(model)
         gap = spacing(*problem.schedules, 0.5)
         count, theta = len(basis.knots), solution.theta
         while True:

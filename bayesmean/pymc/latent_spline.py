@@ -19,7 +19,7 @@ import pytensor.tensor as pt
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
-from bayesmean.data import REQUIRED, Axis, Sample, read
+from bayesmean.data import REQUIRED, Axis, ModelFrame, read
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import estimate
 from bayesmean.inference.knots import Candidates
@@ -134,10 +134,12 @@ def spline_prior(
     return LatentSpline(values, tau, axis, basis, coefficients)
 
 
-def _pilot(sample: Sample, space: SplinePrior, knots: int | None) -> tuple[Basis, Floats, Floats]:
+def _pilot(
+    sample: ModelFrame, space: SplinePrior, knots: int | None
+) -> tuple[Basis, Floats, Floats]:
     """A basis B, with B' V^-1 B and B' V^-1 y for the guide y, in its own units."""
     problem = Problem.of(batches(sample), groups=1, equalise=False)
-    candidates = Candidates(space, problem.survey)
+    candidates = Candidates(space, problem.descriptives)
     effect = default_effect(1) if 1 < sample.n < sample.size else None
     pilot = estimate(problem, Model(Mean(space), effect, sample.size), "ml")
     basis = candidates.basis(knots or max(_FEWEST_KNOTS, int(3 * pilot.edf)))

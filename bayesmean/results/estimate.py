@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.results import features
+from bayesmean.results.estimand import Estimand
 from bayesmean.results.plotting import Bands, plot_curves, plot_surfaces
-from bayesmean.results.target import Target
 
 _MOST_DRAWN = 100_000_000  # values in one call of `draws`, which then take 0.8 GB
 
@@ -26,14 +26,14 @@ class Estimate:
     grid over the domain. Derivatives are per unit of ``t``, or per day for dates and time spans.
     """
 
-    _target: Target
+    _estimand: Estimand
 
     def mean(self, t: Any = None, deriv: int = 0) -> xr.DataArray:
         """The estimate, or its derivative, over ``t`` (and ``group``)."""
-        target, grid = self._target, self._target.grid(t)
-        estimate = target.belief(grid.t, deriv, joint=False, calibrate=False).estimate
-        labelled = grid.label({"estimate": estimate}, target.leading)["estimate"]
-        return labelled.assign_attrs(long_name=target.title(deriv))
+        estimand, grid = self._estimand, self._estimand.grid(t)
+        estimate = estimand.distribution(grid.t, deriv, joint=False, calibrate=False).estimate
+        labelled = grid.label({"estimate": estimate}, estimand.leading)["estimate"]
+        return labelled.assign_attrs(long_name=estimand.title(deriv))
 
     def band(
         self,
@@ -58,10 +58,12 @@ class Estimate:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``t`` (and ``group``). The
             calibrated band has Student-t tails, and ``sd`` is their scale.
         """
-        target, grid = self._target, self._target.grid(t)
+        estimand, grid = self._estimand, self._estimand.grid(t)
         with task("Computing bands"):
-            belief = target.belief(grid.t, deriv, simultaneous, calibrate)
-            return grid.band(belief, target.leading, prob, simultaneous, target.title(deriv))
+            distribution = estimand.distribution(grid.t, deriv, simultaneous, calibrate)
+            return grid.band(
+                distribution, estimand.leading, prob, simultaneous, estimand.title(deriv)
+            )
 
     def draws(
         self,
@@ -74,17 +76,17 @@ class Estimate:
         """``n`` whole curves from the distribution behind `band`, over ``draw`` and ``t``."""
         if not isinstance(n, Integral) or n < 1:
             raise ValueError(f"n must be a whole number of draws, 1 or more, not {n!r}.")
-        target, grid = self._target, self._target.grid(t)
-        if n * len(grid.t) * len(target.loadings) > _MOST_DRAWN:
+        estimand, grid = self._estimand, self._estimand.grid(t)
+        if n * len(grid.t) * len(estimand.loadings) > _MOST_DRAWN:
             raise ValueError(
                 f"n={n:,} draws at {len(grid.t):,} points, in each group, are more than the limit "
                 f"of {_MOST_DRAWN:,} values. Lower n, or pass fewer points as t."
             )
         with task("Drawing curves"):
-            belief = target.belief(grid.t, deriv, joint=True, calibrate=calibrate)
-            values = belief.draws(n, np.random.default_rng(seed))
-        labelled = grid.label({"draws": values}, {"draw": pd.RangeIndex(n)} | target.leading)
-        return labelled["draws"].assign_attrs(long_name=target.title(deriv))
+            distribution = estimand.distribution(grid.t, deriv, joint=True, calibrate=calibrate)
+            values = distribution.draws(n, np.random.default_rng(seed))
+        labelled = grid.label({"draws": values}, {"draw": pd.RangeIndex(n)} | estimand.leading)
+        return labelled["draws"].assign_attrs(long_name=estimand.title(deriv))
 
     def peak(
         self, deriv: int = 0, between: Any = None, trough: bool = False, prob: float = 0.95
@@ -101,11 +103,11 @@ class Estimate:
             ``time`` and ``height``, each with ``_lower`` and ``_upper`` (over ``group``).
         """
         with task("Finding the peak"):
-            return features.peak(self._target, deriv, between, trough, prob)
+            return features.peak(self._estimand, deriv, between, trough, prob)
 
     def area(self, between: Any = None, prob: float = 0.95) -> xr.Dataset:
         """The integral ``between`` (start, end), with its interval. None is the domain's end."""
-        return features.area(self._target, between, prob)
+        return features.area(self._estimand, between, prob)
 
     def plot(
         self,
@@ -141,36 +143,40 @@ class Estimate:
         Returns:
             The Axes; for a surface, an array of them with a row for each group.
         """
-        target, tested = self._target, isinstance(self, Contrast)
-        if label is None and target.groups is not None and target.groups.inferred_type != "string":
-            label = target.schema.group_name
-        if len(target.schema.axes) > 1:
+        estimand, tested = self._estimand, isinstance(self, Contrast)
+        if (
+            label is None
+            and estimand.groups is not None
+            and estimand.groups.inferred_type != "string"
+        ):
+            label = estimand.schema.group_name
+        if len(estimand.schema.axes) > 1:
             given = {"t": t, "mark": mark, "color": color}
             unused = {name: value is not None for name, value in given.items()}
             unused |= {"deriv": deriv != 0, "bands": bands != "both"}
-            return plot_surfaces(target, ax, prob, label, unused)
-        if label is None and target.groups is None:
+            return plot_surfaces(estimand, ax, prob, label, unused)
+        if label is None and estimand.groups is None:
             label = "difference" if tested else "estimate" if self._data() is None else "mean"
         return plot_curves(
-            target,
+            estimand,
             ax,
             t=t,
             prob=prob,
             deriv=deriv,
             bands=bands,
-            sample=self._data() if curves else None,
+            frame=self._data() if curves else None,
             mark=mark,
             color=color,
             label=label,
             tested=tested,
         )
 
-    def _data(self) -> Sample | Excerpt | None:
+    def _data(self) -> ModelFrame | RemoteFrame | None:
         """The curves of which this is the mean, if it is one."""
         return None
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._target.name}>"
+        return f"<{type(self).__name__}: {self._estimand.name}>"
 
 
 class Contrast(Estimate):
@@ -183,13 +189,15 @@ class Contrast(Estimate):
             A row for each, with its ``start``, its ``end`` and the difference's ``sign``.
         """
         with task("Computing bands"):
-            return features.stretches(self._target, t, prob)
+            return features.stretches(self._estimand, t, prob)
 
     def p_value(self, t: Any = None) -> float:
         """The global test of no difference anywhere in ``t``, by the largest standardised one.
 
         It is below 0.05 just when the simultaneous 95% band leaves out zero somewhere.
         """
-        points = self._target.grid(t).t
+        points = self._estimand.grid(t).t
         with task("Computing bands"):
-            return float(self._target.belief(points, 0, joint=True, calibrate=True).p_value()[0])
+            return float(
+                self._estimand.distribution(points, 0, joint=True, calibrate=True).p_value()[0]
+            )

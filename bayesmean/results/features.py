@@ -9,25 +9,25 @@ import xarray as xr
 
 from bayesmean._types import Floats
 from bayesmean.data import Axis
+from bayesmean.results.estimand import MOST_JOINT, Estimand
 from bayesmean.results.grid import NO_POINTS, check_prob
-from bayesmean.results.target import MOST_JOINT, Target
 
 _DRAWS = 4000
 
 
-def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) -> xr.Dataset:
-    axis, sign = target.axis("peak"), -1.0 if trough else 1.0
+def peak(estimand: Estimand, deriv: int, between: Any, trough: bool, prob: float) -> xr.Dataset:
+    axis, sign = estimand.axis("peak"), -1.0 if trough else 1.0
     tails = (1 - check_prob(prob)) / 2, (1 + prob) / 2
     low, high = _range(axis, between)
     cyclic = axis.periodic and high - low >= 1
     span = 1.0 if cyclic else high - low
-    u = np.linspace(low, low + span, _count(target, span), endpoint=not cyclic)
-    belief = target.belief(u[:, None], deriv, joint=True, calibrate=True)
-    time, height = _highest(sign * belief.estimate, u, cyclic)
-    draws = sign * belief.draws(_DRAWS, np.random.default_rng(0))
+    u = np.linspace(low, low + span, _count(estimand, span), endpoint=not cyclic)
+    distribution = estimand.distribution(u[:, None], deriv, joint=True, calibrate=True)
+    time, height = _highest(sign * distribution.estimate, u, cyclic)
+    draws = sign * distribution.draws(_DRAWS, np.random.default_rng(0))
     times = _highest(draws, u, cyclic)[0]
     # Each draw's own maximum rides on its roughness, so heights are read at the estimated time.
-    errors = draws - sign * belief.estimate
+    errors = draws - sign * distribution.estimate
     heights = height + errors[:, np.arange(len(time)), np.abs(u - time[:, None]).argmin(axis=1)]
     if cyclic:
         times = time + (times - time + 0.5) % 1 - 0.5
@@ -43,36 +43,38 @@ def peak(target: Target, deriv: int, between: Any, trough: bool, prob: float) ->
         limits = {"": best, "_lower": np.minimum(lower, best), "_upper": np.maximum(upper, best)}
         for suffix, values in limits.items():
             out[name + suffix] = ("group", axis.unscale(values) if name == "time" else values)
-    title, kind = target.title(deriv), "trough" if trough else "peak"
+    title, kind = estimand.title(deriv), "trough" if trough else "peak"
     found = xr.Dataset(out, attrs={"long_name": title, "curve": title, "kind": kind, "prob": prob})
-    if target.groups is None:
+    if estimand.groups is None:
         return found.isel(group=0)
-    return found.assign_coords(group=("group", target.groups))
+    return found.assign_coords(group=("group", estimand.groups))
 
 
-def area(target: Target, between: Any, prob: float) -> xr.Dataset:
-    axis = target.axis("area")
+def area(estimand: Estimand, between: Any, prob: float) -> xr.Dataset:
+    axis = estimand.axis("area")
     low, high = _range(axis, between)
     # Gauss's two-point rule. Whole cycles are counted, so that its nodes span at most one.
     cycles, rest = divmod(high - low, 1.0) if axis.periodic else (0.0, high - low)
     span = 1.0 if cycles else rest
-    edges = np.union1d(np.linspace(0, span, _count(target, span) // 2), [rest])
+    edges = np.union1d(np.linspace(0, span, _count(estimand, span) // 2), [rest])
     widths = np.diff(edges)
     nodes = edges[:-1, None] + widths[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
     weights = widths / 2 * (cycles + (edges[:-1] < rest)) * axis.length
-    belief = target.belief(low + nodes.reshape(-1, 1), 0, joint=True, calibrate=True)
-    total = belief.summed(weights.repeat(2))
-    name = f"{target.name} * {axis.unit or axis.name}"
-    found = NO_POINTS.band(total, target.leading, prob, False, name)
+    distribution = estimand.distribution(low + nodes.reshape(-1, 1), 0, joint=True, calibrate=True)
+    total = distribution.summed(weights.repeat(2))
+    name = f"{estimand.name} * {axis.unit or axis.name}"
+    found = NO_POINTS.band(total, estimand.leading, prob, False, name)
     ends = xr.Variable("end", axis.unscale([low, high]))
-    return found.assign_coords(start=ends[0], end=ends[1]).assign_attrs(curve=target.name)
+    return found.assign_coords(start=ends[0], end=ends[1]).assign_attrs(curve=estimand.name)
 
 
-def stretches(target: Target, t: Any, prob: float) -> pd.DataFrame:
-    axis = target.axis("stretches")
-    u = np.unique(target.grid(t).t)
-    belief = target.belief(u[:, None], 0, joint=True, calibrate=True)
-    lower, upper = (limit[0] for limit in belief.interval(check_prob(prob), simultaneous=True))
+def stretches(estimand: Estimand, t: Any, prob: float) -> pd.DataFrame:
+    axis = estimand.axis("stretches")
+    u = np.unique(estimand.grid(t).t)
+    distribution = estimand.distribution(u[:, None], 0, joint=True, calibrate=True)
+    lower, upper = (
+        limit[0] for limit in distribution.interval(check_prob(prob), simultaneous=True)
+    )
     side = (lower > 0) * 1 - (upper < 0)
     starts = np.flatnonzero(np.diff(side, prepend=2))
     ends = np.append(starts[1:], len(u)) - 1
@@ -81,10 +83,10 @@ def stretches(target: Target, t: Any, prob: float) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _count(target: Target, span: float) -> int:
+def _count(estimand: Estimand, span: float) -> int:
     """How many points stand for the curve over this share of the domain."""
-    count = min(2 * len(target.grid(None).t) - 1, 2001, MOST_JOINT // len(target.loadings))
-    if (detail := target.detail * min(span, 1.0)) > count:
+    count = min(2 * len(estimand.grid(None).t) - 1, 2001, MOST_JOINT // len(estimand.loadings))
+    if (detail := estimand.detail * min(span, 1.0)) > count:
         raise ValueError(
             f"The curve has about {detail:,.0f} degrees of freedom over this range, more than "
             f"{count:,} points can follow. Pass between=(start, end) for a shorter range."

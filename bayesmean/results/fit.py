@@ -1,6 +1,6 @@
 """The result of `bayesmean.fit`."""
 
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.inference.estimation import Lam
 from bayesmean.inference.noise_shape import NoiseShape
 from bayesmean.inference.singles.variation import Variation
@@ -18,10 +18,10 @@ class Fit(Showing, Predicting, Sampling, Planning, Saving):
     @classmethod
     def _of(
         cls,
-        sample: Sample | Excerpt,
+        frame: ModelFrame | RemoteFrame,
         solution: Solution,
         lam: Lam,
         noise: NoiseShape | None = None,
         variation: Variation | None = None,
     ) -> "Fit":
-        return cls(cls._means(sample, solution), sample, lam, noise, variation)
+        return cls(cls._means(frame, solution), frame, lam, noise, variation)

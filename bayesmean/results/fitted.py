@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
-from bayesmean.data import Excerpt, Sample, whole
+from bayesmean.data import ModelFrame, RemoteFrame, whole
 from bayesmean.data.batches import batches
 from bayesmean.inference.estimation import Lam
 from bayesmean.inference.noise_shape import NoiseShape
@@ -17,38 +17,38 @@ from bayesmean.inference.problem import Problem
 from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect
+from bayesmean.results.estimand import Estimand
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.grid import NO_POINTS
-from bayesmean.results.target import Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted(Estimate):
     """The mean of each group, with the covariates at their averages over curves."""
 
-    _sample: Sample | Excerpt
+    _frame: ModelFrame | RemoteFrame
     _lam_choice: Lam
     _noise: NoiseShape | None = None  # already folded into the sample's weights
     _variation_on_dask: Variation | None = None  # found while the readings were at hand
 
     @staticmethod
-    def _means(sample: Sample | Excerpt, solution: Solution) -> Target:
-        schema, mean = sample.schema, solution.model.mean
+    def _means(frame: ModelFrame | RemoteFrame, solution: Solution) -> Estimand:
+        schema, mean = frame.schema, solution.model.mean
         loadings = np.eye(mean.groups, mean.terms)
-        return Target(schema, solution, solution, loadings, schema.levels, schema.y_name)
+        return Estimand(schema, solution, solution, loadings, schema.levels, schema.y_name)
 
     @property
     def _solution(self) -> Solution:
-        return self._target.solution
+        return self._estimand.solution
 
-    def _whole(self, purpose: str) -> Sample:
+    def _whole(self, purpose: str) -> ModelFrame:
         """All the readings, which a fit of Dask data does not have."""
-        return whole(self._sample, purpose)
+        return whole(self._frame, purpose)
 
     def _problem(self, each_curve: bool = False, purpose: str = "This method") -> Problem:
-        sample, solution = self._whole(purpose), self._solution
+        frame, solution = self._whole(purpose), self._solution
         return Problem(
-            batches(sample), solution.survey, solution.standard, each_curve, solution.longest
+            batches(frame), solution.descriptives, solution.standard, each_curve, solution.longest
         )
 
     @property
@@ -91,12 +91,12 @@ class Fitted(Estimate):
         first, second = self._level(a), self._level(b)
         if first == second:
             raise ValueError(f"A contrast needs two different groups, but both are {a!r}.")
-        target = self._target
-        loadings = target.loadings[[first]] - target.loadings[[second]]
+        estimand = self._estimand
+        loadings = estimand.loadings[[first]] - estimand.loadings[[second]]
         if not (isinstance(a, str) and isinstance(b, str)):  # "1 - 0" would read as arithmetic
-            a, b = (f"{target.schema.group_name} {level}" for level in (a, b))
-        name = f"{target.name}: {a} \N{MINUS SIGN} {b}"
-        return Contrast(replace(target, loadings=loadings, groups=None, name=name))
+            a, b = (f"{estimand.schema.group_name} {level}" for level in (a, b))
+        name = f"{estimand.name}: {a} \N{MINUS SIGN} {b}"
+        return Contrast(replace(estimand, loadings=loadings, groups=None, name=name))
 
     def at(self, values: Mapping[str, object] | None = None, /, **named: object) -> Estimate:
         """The means at given covariate values, as in ``fit.at(age=50, sex="f")``.
@@ -104,10 +104,10 @@ class Fitted(Estimate):
         Covariates that are not named stay at their average over curves, which for a categorical
         one is the observed mix of its levels.
         """
-        target = self._target
-        loadings = target.loadings.copy()
-        loadings[:, len(loadings) :] = target.schema.coding.at({**(values or {}), **named})
-        return Estimate(replace(target, loadings=loadings))
+        estimand = self._estimand
+        loadings = estimand.loadings.copy()
+        loadings[:, len(loadings) :] = estimand.schema.coding.at({**(values or {}), **named})
+        return Estimate(replace(estimand, loadings=loadings))
 
     def coefficient(self, name: str) -> Contrast:
         """One covariate's effect as a function of time, which is flat unless it is `smooth`.
@@ -115,13 +115,13 @@ class Fitted(Estimate):
         Args:
             name: the column, or for a categorical one its level too, as in ``"sex[m]"``.
         """
-        coding = self._target.schema.coding
+        coding = self._estimand.schema.coding
         found = [k for k, c in enumerate(coding.columns) if name in (c, coding.sources[k])]
         if len(found) != 1:
             raise ValueError(
                 f"{name!r} does not name one coefficient. This fit has {list(coding.columns)}."
             )
-        title = f"{self._target.name} per {coding.columns[found[0]]}"
+        title = f"{self._estimand.name} per {coding.columns[found[0]]}"
         return Contrast(replace(self._per_unit(found), name=title))
 
     def coefficients(self, prob: float = 0.95) -> xr.Dataset:
@@ -129,7 +129,7 @@ class Fitted(Estimate):
 
         Each is the change in y for one unit of the covariate, or against its first level.
         """
-        coding = self._target.schema.coding
+        coding = self._estimand.schema.coding
         constant = [k for k, smooth in enumerate(coding.smooth) if not smooth]
         if not constant:
             raise ValueError(
@@ -137,17 +137,19 @@ class Fitted(Estimate):
                 "use coefficient(name) for a smooth one."
             )
         anywhere = self._solution.basis.knots[:1]
-        belief = self._per_unit(constant).belief(anywhere, 0, joint=False, calibrate=True)
+        distribution = self._per_unit(constant).distribution(
+            anywhere, 0, joint=False, calibrate=True
+        )
         names = {"covariate": pd.Index([coding.columns[k] for k in constant])}
-        return NO_POINTS.band(belief, names, prob, False, self._target.name)
+        return NO_POINTS.band(distribution, names, prob, False, self._estimand.name)
 
-    def _per_unit(self, columns: list[int]) -> Target:
-        mean, scale = self._solution.model.mean, self._target.schema.coding.scale
+    def _per_unit(self, columns: list[int]) -> Estimand:
+        mean, scale = self._solution.model.mean, self._estimand.schema.coding.scale
         loadings = np.eye(mean.terms)[mean.groups :] / scale[:, None]
-        return replace(self._target, loadings=loadings[columns], groups=None)
+        return replace(self._estimand, loadings=loadings[columns], groups=None)
 
     def _level(self, label: Any) -> int:
-        levels = self._target.groups
+        levels = self._estimand.groups
         if levels is None:
             raise ValueError("This fit has no groups. Pass `group` to fit.")
         position = int(levels.get_indexer(pd.Index([label], tupleize_cols=False))[0])

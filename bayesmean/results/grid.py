@@ -13,7 +13,7 @@ from bayesmean._types import Floats
 from bayesmean.data import Axis
 from bayesmean.data.curves import lattice
 from bayesmean.data.lookup import Lookup, is_frame
-from bayesmean.inference.belief import Belief
+from bayesmean.inference.distributions import Distribution
 
 _POINTS_PER_AXIS = {1: 201, 2: 41, 3: 11}
 
@@ -69,11 +69,21 @@ class Grid:
         return xr.Dataset(shaped, coords, attrs)
 
     def band(
-        self, belief: Belief, leading: Mapping[str, Any], prob: float, simultaneous: bool, name: str
+        self,
+        distribution: Distribution,
+        leading: Mapping[str, Any],
+        prob: float,
+        simultaneous: bool,
+        name: str,
     ) -> xr.Dataset:
         """A belief about values at these points as estimate, sd, lower and upper."""
-        lower, upper = belief.interval(check_prob(prob), simultaneous)
-        values = {"estimate": belief.estimate, "sd": belief.sd, "lower": lower, "upper": upper}
+        lower, upper = distribution.interval(check_prob(prob), simultaneous)
+        values = {
+            "estimate": distribution.estimate,
+            "sd": distribution.sd,
+            "lower": lower,
+            "upper": upper,
+        }
         kind = "simultaneous" if simultaneous else "pointwise"
         return self.label(values, leading, long_name=name, prob=prob, kind=kind)
 

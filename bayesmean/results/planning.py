@@ -62,7 +62,7 @@ class Planning(Fitted):
         plan = xr.Dataset(
             {"ise": (dims, values[0] * scale**2), "half_width": (dims, values[1] * scale)},
             {"design": designs, "n": curves, "m": readings},
-            {"long_name": self._target.name, "prob": prob},
+            {"long_name": self._estimand.name, "prob": prob},
         )
         given: dict[str, Any] = {"design": design, "n": n, "m": m}
         return plan.squeeze([dim for dim in dims if np.ndim(given[dim]) == 0])
@@ -91,7 +91,9 @@ class Planning(Fitted):
         if show not in ("half_width", "ise"):
             raise ValueError(f'show must be "half_width" or "ise", not {show!r}.')
         if n is None:
-            n = max(round(self._solution.survey.group_curves.mean()), 2) * np.array([1, 4, 16])
+            n = max(round(self._solution.descriptives.group_curves.mean()), 2) * np.array(
+                [1, 4, 16]
+            )
         plan = self.plan(np.atleast_1d(n), self._future_m(m), _designs(design), prob)
         return plot_plan(plan, show, ax)
 
@@ -151,25 +153,25 @@ class Planning(Fitted):
     def _pilot(self) -> Pilot:
         """This fit or, if its options kept it from estimating a variance, one that does."""
         solution = self._solution
-        model, survey = solution.model, solution.survey
+        model, descriptives = solution.model, solution.descriptives
         if len(solution.basis) <= model.mean.prior.flat_size:
             raise ValueError(
-                f"The pilot's {len(survey.sample)} distinct times say nothing of how the mean "
-                "bends between them. Plan from a pilot with more times, or lower order."
+                f"The pilot's {len(descriptives.points)} distinct times say nothing of how the "
+                "mean bends between them. Plan from a pilot with more times, or lower order."
             )
         effect = model.effect
-        if effect is None and survey.size > survey.n:
+        if effect is None and descriptives.size > descriptives.n:
             effect = default_effect(model.mean.prior.dims)
         if effect is not model.effect or self._lam_choice != "ml":
             problem = self._problem(purpose="Planning from a fit with lam or curve_effect set")
-            problem = replace(problem, standard=survey.standard(equalise=False))
+            problem = replace(problem, standard=descriptives.standard(equalise=False))
             solution = estimate(problem, Model(model.mean, effect, model.size), "ml")
         return Pilot(solution, self._noise)
 
     def _future_m(self, m: ArrayLike | None) -> Ints:
         """The checked numbers of readings; for None, the usual ones."""
         solution = self._solution
-        repeated = solution.survey.size > solution.survey.n
+        repeated = solution.descriptives.size > solution.descriptives.n
         if m is None:
             m = usual_readings(solution.model.mean.prior.dims) if repeated else 1
         readings = _counts("m", m, 1)

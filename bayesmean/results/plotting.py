@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeAlias
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean.data import Excerpt, Sample
-from bayesmean.results.target import Target
+from bayesmean.data import ModelFrame, RemoteFrame
+from bayesmean.results.estimand import Estimand
 
 Bands: TypeAlias = Literal["both", "pointwise", "simultaneous"] | None
 
@@ -43,14 +43,14 @@ def plot_band(
 
 
 def plot_curves(
-    target: Target,
+    estimand: Estimand,
     ax: Any,
     *,
     t: Any,
     prob: float,
     deriv: int,
     bands: Bands,
-    sample: Sample | Excerpt | None,
+    frame: ModelFrame | RemoteFrame | None,
     mark: Any,
     color: Any,
     label: str | None,
@@ -61,27 +61,27 @@ def plot_curves(
 
     if not isinstance(bands, str | None) or bands not in _KINDS:
         raise ValueError(f"bands must be one of {list(_KINDS)}, not {bands!r}.")
-    found = _bands(target, t, prob, deriv, joint=tested or "simultaneous" in _KINDS[bands])
+    found = _bands(estimand, t, prob, deriv, joint=tested or "simultaneous" in _KINDS[bands])
     return curves_figure(
         ax,
         found["pointwise"],
         [found[kind] for kind in _KINDS[bands]],
         color,
         label,
-        sample=None if deriv else sample,
+        frame=None if deriv else frame,
         marks=[] if mark is None else mark if isinstance(mark, list | tuple) else [mark],
-        zero=_is_effect(target),
+        zero=_is_effect(estimand),
         test=found["simultaneous"] if tested else None,
     )
 
 
 def plot_surfaces(
-    target: Target, ax: Any, prob: float, label: str | None, unused: dict[str, bool]
+    estimand: Estimand, ax: Any, prob: float, label: str | None, unused: dict[str, bool]
 ) -> Any:
     """See `Estimate.plot`. ``unused`` says of each option for curves whether it was given."""
     from bayesmean.plots.surfaces import draw_surfaces
 
-    names = [axis.name for axis in target.schema.axes]
+    names = [axis.name for axis in estimand.schema.axes]
     if len(names) > 2:
         raise ValueError(
             f"plot has room for two axes of time, and this fit has {names}. Draw a slice, as in "
@@ -89,34 +89,38 @@ def plot_surfaces(
         )
     for option, given in unused.items():
         if given:
-            target.axis(f"plot({option}=...)")
-    effect = _is_effect(target)
-    band = _bands(target, None, prob, 0, joint=effect)["simultaneous" if effect else "pointwise"]
+            estimand.axis(f"plot({option}=...)")
+    effect = _is_effect(estimand)
+    band = _bands(estimand, None, prob, 0, joint=effect)["simultaneous" if effect else "pointwise"]
     return draw_surfaces(ax, band, label, against_zero=effect)
 
 
-def _is_effect(target: Target) -> bool:
+def _is_effect(estimand: Estimand) -> bool:
     """Whether zero means "no effect", as for a contrast or a coefficient."""
-    return not target.loadings[:, : target.solution.model.mean.groups].sum()
+    return not estimand.loadings[:, : estimand.solution.model.mean.groups].sum()
 
 
-def _bands(target: Target, t: Any, prob: float, deriv: int, joint: bool) -> dict[str, xr.Dataset]:
+def _bands(
+    estimand: Estimand, t: Any, prob: float, deriv: int, joint: bool
+) -> dict[str, xr.Dataset]:
     """The pointwise band and, if ``joint``, the simultaneous one, by kind.
 
     The groups are taken a few at a time, so that any number of them fit in memory.
     """
-    grid = target.grid(t)
+    grid = estimand.grid(t)
     if not grid.sizes:
         raise ValueError(f"t must be several times to draw a curve over, but is {t!r}.")
     found: dict[str, list[xr.Dataset]] = {}
     step = max(_VALUES_AT_ONCE // max(len(grid.t), 1), 1)
     with task("Computing bands"):
-        for first in range(0, len(target.loadings), step):
-            some = replace(target, loadings=target.loadings[first : first + step])
-            belief = some.belief(grid.t, deriv, joint, calibrate=True)
-            leading = {dim: labels[first : first + step] for dim, labels in target.leading.items()}
+        for first in range(0, len(estimand.loadings), step):
+            some = replace(estimand, loadings=estimand.loadings[first : first + step])
+            distribution = some.distribution(grid.t, deriv, joint, calibrate=True)
+            leading = {
+                dim: labels[first : first + step] for dim, labels in estimand.leading.items()
+            }
             for simultaneous in {False, joint}:
-                band = grid.band(belief, leading, prob, simultaneous, target.title(deriv))
+                band = grid.band(distribution, leading, prob, simultaneous, estimand.title(deriv))
                 found.setdefault(band.attrs["kind"], []).append(band)
     return {
         kind: parts[0] if len(parts) == 1 else xr.concat(parts, "group")

@@ -191,13 +191,13 @@ class Sampling(Fitted):
         )
 
     def _from(self, sampled: Sampled) -> Self:
-        return replace(self, _target=replace(self._target, source=sampled))
+        return replace(self, _estimand=replace(self._estimand, estimator=sampled))
 
     @property
     def _default_priors(self) -> "Priors":
         from bayesmean.pymc.priors import Priors
 
-        return Priors.default(self._problem(), self._solution, self._target.schema)
+        return Priors.default(self._problem(), self._solution, self._estimand.schema)
 
     def _priors(self, given: Mapping[str, Any] | None) -> "Priors":
         self._whole("Sampling")
@@ -215,17 +215,17 @@ class Sampling(Fitted):
 
     def _joint_grid(self, t: Any) -> Grid:
         """The grid for ``t``, which is refused now if it would be after the sampling."""
-        grid = self._target.grid(t)
-        self._target.belief(grid.t, 0, joint=True, calibrate=False)
+        grid = self._estimand.grid(t)
+        self._estimand.distribution(grid.t, 0, joint=True, calibrate=False)
         return grid
 
     def _variables(self, sampled: Sampled, shape: tuple[int, ...], grid: Grid) -> xr.Dataset:
         """The mean, the covariates' effects and the hyperparameters, over chains and draws."""
         from bayesmean.pymc.variables import variables
 
-        drawn, coding = self._from(sampled), self._target.schema.coding
+        drawn, coding = self._from(sampled), self._estimand.schema.coding
         leading = {dim: pd.RangeIndex(size) for dim, size in zip(DRAWS, shape, strict=True)}
-        wanted = [("mu", drawn._target, grid, drawn._target.leading)]
+        wanted = [("mu", drawn._estimand, grid, drawn._estimand.leading)]
         for name, dim, smooth in (
             ("coefficient", "covariate", False),
             ("smooth_coefficient", "smooth_covariate", True),
@@ -236,21 +236,23 @@ class Sampling(Fitted):
                     (name, drawn._per_unit(columns), grid if smooth else NO_POINTS, labels)
                 )
         out = xr.Dataset()
-        for name, target, points, labels in wanted:
-            belief = target.belief(grid.t[: len(points.t)], 0, joint=True, calibrate=False)
-            assert isinstance(belief, Draws)
-            out.update(points.label({name: belief.values}, leading | labels))
-        out["mu"].attrs["long_name"] = self._target.name
+        for name, estimand, points, labels in wanted:
+            distribution = estimand.distribution(
+                grid.t[: len(points.t)], 0, joint=True, calibrate=False
+            )
+            assert isinstance(distribution, Draws)
+            out.update(points.label({name: distribution.values}, leading | labels))
+        out["mu"].attrs["long_name"] = self._estimand.name
         return out.merge(variables(self._default_priors, sampled.thetas.reshape(*shape, -1)))
 
     def _readings(self) -> tuple[Floats, dict[str, Any]]:
         """The values, by curve and then by time, and their coordinates."""
-        sample, schema = self._whole("Sampling"), self._target.schema
-        curves = sample.curves()
+        frame, schema = self._whole("Sampling"), self._estimand.schema
+        curves = frame.curves()
         ids = np.repeat(curves.ids, curves.sizes)
         order = by_id_and_time(ids, curves.design.t)
         design = curves.design[order]
-        labels = {"curve": sample.labels[ids[order]]}
+        labels = {"curve": frame.labels[ids[order]]}
         for axis, u in zip(schema.axes, design.t.T, strict=True):
             labels["t" if len(schema.axes) == 1 else axis.name] = axis.unscale(u)
         if schema.levels is not None:
@@ -260,7 +262,7 @@ class Sampling(Fitted):
 
     def _observed(self) -> xr.Dataset:
         y, coords = self._readings()
-        return xr.Dataset({"y": ("reading", y, {"long_name": self._target.name})}, coords)
+        return xr.Dataset({"y": ("reading", y, {"long_name": self._estimand.name})}, coords)
 
     def _replicates(
         self, sampled: Sampled, shape: tuple[int, ...], rng: np.random.Generator

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.inference.profile import lam_profile
 from bayesmean.results.components import variance_components
 from bayesmean.results.fitted import Fitted
@@ -35,7 +35,7 @@ class Showing(Fitted):
             spans count days from the start of the domain, and on periodic time the terms are
             the sines and cosines of the harmonics.
         """
-        return variance_components(self._solution, self._sample.schema.axes)
+        return variance_components(self._solution, self._frame.schema.axes)
 
     def summary(self) -> Summary:
         """The design, the smoothing, the covariates and the variance components, as a table."""
@@ -70,8 +70,8 @@ class Showing(Fitted):
             profile = np.hstack([more[:, more[0] < lam[0]], profile, more[:, more[0] > lam[-1]]])
         return profile
 
-    def _data(self) -> Sample | Excerpt | None:
-        return self._sample
+    def _data(self) -> ModelFrame | RemoteFrame | None:
+        return self._frame
 
     def __repr__(self) -> str:
         return repr(self.summary())

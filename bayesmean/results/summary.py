@@ -78,7 +78,7 @@ def _html(text: str) -> str:
 
 def summarise(fit: Fitted, components: xr.Dataset) -> Summary:
     """The summary of a fit, from numbers that it already holds."""
-    schema = fit._sample.schema
+    schema = fit._frame.schema
     title = f"Mean of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
     sections = {
         "Data": _data(fit),
@@ -100,26 +100,26 @@ def lam_choice(fit: Fitted) -> str:
 
 
 def _data(fit: Fitted) -> Rows:
-    sample, survey = fit._sample, fit._solution.survey
-    schema = sample.schema
+    frame, descriptives = fit._frame, fit._solution.descriptives
+    schema = frame.schema
     yield "design", _design(fit)
     named = "" if schema.curve_name is None else f" ({schema.curve_name})"
-    yield "curves", f"n = {sample.n:,}{named}"
-    dropped = f"; {sample.dropped:,} dropped as missing or of zero weight" if sample.dropped else ""
-    yield "readings", f"N = {survey.size:,}{dropped}"
-    if sample.n > 1:
-        equal = survey.size == survey.n * survey.longest
-        spread = "" if equal else f" (harmonic mean; at most {survey.longest:,})"
-        yield "per curve", f"m = {_number(survey.harmonic_size, 3)}{spread}"
+    yield "curves", f"n = {frame.n:,}{named}"
+    dropped = f"; {frame.dropped:,} dropped as missing or of zero weight" if frame.dropped else ""
+    yield "readings", f"N = {descriptives.size:,}{dropped}"
+    if frame.n > 1:
+        equal = descriptives.size == descriptives.n * descriptives.longest
+        spread = "" if equal else f" (harmonic mean; at most {descriptives.longest:,})"
+        yield "per curve", f"m = {_number(descriptives.harmonic_size, 3)}{spread}"
     for axis in schema.axes:
         ends = [_time(end, axis.length) for end in axis.unscale([0, 1])]
         yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
     if schema.levels is not None:
-        symbol = "n" if sample.n > 1 else "N"  # the survey counts a lone curve's readings
-        counts = zip(schema.levels, survey.group_curves, strict=True)
+        symbol = "n" if frame.n > 1 else "N"  # a lone curve counts its readings
+        counts = zip(schema.levels, descriptives.group_curves, strict=True)
         listed = ", ".join(f"{level} ({symbol} = {count:,})" for level, count in counts)
         yield "groups", f"{schema.group_name}: {listed}"
-        if 1 < sample.n < sum(survey.group_curves):
+        if 1 < frame.n < sum(descriptives.group_curves):
             text = (
                 "Some curves are in several groups, as in a crossover study. If the ids only "
                 "start again in each group, give each subject its own."
@@ -130,18 +130,21 @@ def _data(fit: Fitted) -> Rows:
 
 
 def _design(fit: Fitted) -> str:
-    survey = fit._solution.survey
-    times, distinct = "times" if survey.sample.shape[1] == 1 else "points", len(survey.sample)
-    if fit._sample.n == 1:
+    descriptives = fit._solution.descriptives
+    times, distinct = (
+        "times" if descriptives.points.shape[1] == 1 else "points",
+        len(descriptives.points),
+    )
+    if fit._frame.n == 1:
         return "a single curve"
-    if survey.n == survey.size:
+    if descriptives.n == descriptives.size:
         return "independent: single readings"
-    if survey.common:
-        count = distinct if survey.complete else survey.longest
+    if descriptives.common:
+        count = distinct if descriptives.complete else descriptives.longest
         return f"common: every curve is read at the same {count:,} {times}"
-    if survey.complete and _MOSTLY <= survey.size / (survey.n * distinct) <= 1:
+    if descriptives.complete and _MOSTLY <= descriptives.size / (descriptives.n * distinct) <= 1:
         return f"common, with gaps: the curves share {distinct:,} {times}"
-    distinct_text = f"{distinct:,}" if survey.complete else f"at least {distinct:,}"
+    distinct_text = f"{distinct:,}" if descriptives.complete else f"at least {distinct:,}"
     return f"independent: curves have their own {times} ({distinct_text} distinct)"
 
 
@@ -160,7 +163,7 @@ def _mean(fit: Fitted) -> Rows:
 
 
 def _covariates(fit: Fitted) -> Rows:
-    coding = fit._sample.schema.coding
+    coding = fit._frame.schema.coding
     if not coding.terms:
         return
     if not all(coding.smooth):
@@ -178,7 +181,7 @@ def _covariates(fit: Fitted) -> Rows:
 
 
 def _components(fit: Fitted, components: xr.Dataset) -> Rows:
-    axes, polynomial = fit._sample.schema.axes, fit._solution.model.polynomial
+    axes, polynomial = fit._frame.schema.axes, fit._solution.model.polynomial
     lengths = components["length_scale"].to_numpy().reshape(-1, len(axes))
     names, sds = components["component"].to_numpy().tolist(), components["sd"].to_numpy()
     for name, sd, length in zip(names, sds, lengths, strict=True):
@@ -209,25 +212,26 @@ def _line(covariance: Floats) -> str:
 
 
 def _meaning(fit: Fitted) -> Rows:
-    survey, prior = fit._solution.survey, fit._solution.model.mean.prior
-    if fit._sample.n == 1:
+    descriptives, prior = fit._solution.descriptives, fit._solution.model.mean.prior
+    if fit._frame.n == 1:
         text = (
             "With one curve, the band is for that curve's own smooth trend under independent "
             "noise. It says nothing of how other curves would differ."
         )
         yield "band", text
-    elif survey.n == survey.size:
+    elif descriptives.n == descriptives.size:
         text = (
             "With one reading in each curve, the band is for the mean of independent readings. "
             "The noise includes the variation between curves."
         )
         yield "band", text
     else:
-        boundary = float(phase_boundary(survey.n, prior.order, prior.dims))
-        dense, power = survey.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
+        boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
+        dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
         advice = "only more curves" if dense else "more readings, like more curves,"
         text = (
-            f"m = {_number(survey.harmonic_size, 3)} is {'above' if dense else 'below'} the phase "
+            f"m = {_number(descriptives.harmonic_size, 3)} is {'above' if dense else 'below'} "
+            "the phase "
             f"boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
             "rate. That holds up to a constant: plot_plan() shows what each would gain here."
         )
@@ -239,7 +243,7 @@ def _meaning(fit: Fitted) -> Rows:
                 "readings that were seen."
             )
             yield "dropout", text
-    if fit._target.source is not fit._solution:
+    if fit._estimand.estimator is not fit._solution:
         text = (
             "Means, bands and covariate effects come from PyMC draws. lam, edf and the variance "
             "components are those of the fit from which sampling started."
@@ -249,11 +253,11 @@ def _meaning(fit: Fitted) -> Rows:
 
 def _many_drop_out(fit: Fitted) -> bool:
     """Whether far more curves miss the last quarter of the domain than miss the first."""
-    axes, n = fit._sample.schema.axes, fit._sample.n
+    axes, n = fit._frame.schema.axes, fit._frame.n
     if len(axes) > 1 or axes[0].periodic:
         return False
-    count = int(np.clip(_READINGS_SEEN // fit._solution.survey.longest, 1, n))
-    curves = fit._sample.curves(np.arange(count) * n // count)
+    count = int(np.clip(_READINGS_SEEN // fit._solution.descriptives.longest, 1, n))
+    curves = fit._frame.curves(np.arange(count) * n // count)
     t, ends = curves.design.t[:, 0], np.cumsum(curves.sizes)
     excess = (t[ends - 1] < 0.75).astype(float) - (t[ends - curves.sizes] > 0.25)
     return bool(excess.mean() > max(0.1, 3 * excess.std() / np.sqrt(len(excess))))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayesmean.data import Sample
+from bayesmean.data import ModelFrame
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.fitted import Fitted
 from bayesmean.study.two_stage import Average
@@ -21,7 +21,7 @@ class TwoStage(Estimate):
 
     @staticmethod
     def _of(pooled: Fitted, average: Average) -> "TwoStage":
-        return TwoStage(replace(pooled._target, source=average), pooled)
+        return TwoStage(replace(pooled._estimand, estimator=average), pooled)
 
     @property
     def lam(self) -> float:
@@ -30,7 +30,9 @@ class TwoStage(Estimate):
 
     def contrast(self, a: Any, b: Any) -> Contrast:
         """The mean of group ``a`` less that of group ``b``."""
-        return Contrast(replace(self._pooled.contrast(a, b)._target, source=self._target.source))
+        return Contrast(
+            replace(self._pooled.contrast(a, b)._estimand, estimator=self._estimand.estimator)
+        )
 
-    def _data(self) -> Sample:
+    def _data(self) -> ModelFrame:
         return self._pooled._whole("two_stage")

@@ -52,7 +52,7 @@ class Pilot:
         mean, dims = solution.model.mean, self.space.dims
         self._groups = np.eye(mean.groups, mean.terms)
         points = scattered(1201, dims)
-        variance = np.mean(solution.belief(Query(points, self._groups), False, False).spread)
+        variance = np.mean(solution.distribution(Query(points, self._groups), False, False).spread)
         for side in _SIDES[dims]:
             axis = np.linspace(0, 1, side, endpoint=not self.space.periodic)
             self.basis = basis_on(self.space, lattice(axis, dims))
@@ -66,8 +66,10 @@ class Pilot:
         """(K, K) the second moment of the mean's coefficients, averaged over the groups."""
         knots, total = self.basis.knots, np.zeros(())
         for group in self._groups:
-            belief = self.solution.belief(Query(knots, group[None]), joint=True, calibrate=True)
-            total = total + belief.estimate.T @ belief.estimate + belief.spread
+            distribution = self.solution.distribution(
+                Query(knots, group[None]), joint=True, calibrate=True
+            )
+            total = total + distribution.estimate.T @ distribution.estimate + distribution.spread
         interpolate = np.linalg.pinv(self.basis.values(knots))
         return quadratic_form(interpolate, total / len(self._groups), joint=True)
 
@@ -89,7 +91,7 @@ class Pilot:
         t, flat = times(m, design, self.space), self.space.flat_size
         if np.linalg.matrix_rank(self.space.polynomials(t.reshape(-1, t.shape[2]))) < flat:
             return None
-        n = self.solution.survey.n  # any would do; the pilot's keeps both terms of like size
+        n = self.solution.descriptives.n  # any would do; the pilot's keeps both terms of like size
         information, penalty = n * self.information(t), self.basis.precision / self.tau2
         precision = information + np.diag(penalty)
         share, vectors = eigh(information, precision)

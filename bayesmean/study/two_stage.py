@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Design, offsets
-from bayesmean.inference.belief import Student
+from bayesmean.inference.distributions import Student
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.solvers.bundles import Bundle
@@ -38,7 +38,7 @@ class Average:
     lam: float
     pooled: Solution
 
-    def belief(self, query: Query, joint: bool, calibrate: bool) -> Student:
+    def distribution(self, query: Query, joint: bool, calibrate: bool) -> Student:
         """The queried values. A curve that is read in several groups is smoothed in each."""
         sizes, one = self.group_curves, Query(query.t, np.ones((1, 1)), query.deriv)
         blocks = [(loading, self._smooth(design, y, one)) for design, y, loading in self._blocks()]

@@ -37,7 +37,7 @@ def assert_same():
 
     def compare(found, expected, share=0.02, calibrate=True):
         for name in ("n", "size", "dropped"):
-            assert getattr(found._sample, name) == getattr(expected._sample, name)
+            assert getattr(found._frame, name) == getattr(expected._frame, name)
         ours, theirs = found.band(calibrate=calibrate), expected.band(calibrate=calibrate)
         for name, index in theirs.indexes.items():  # as lists, since Dask retypes text
             assert ours.indexes[name].tolist() == index.tolist()

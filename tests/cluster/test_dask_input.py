@@ -63,8 +63,8 @@ def test_untypical_and_empty_partitions_give_the_same_schema(table):
     )
     parts = [table[:0], table[:20], table[20:30].assign(y=np.nan), table[30:], table[:0]]
     names = LONG | {"group": "arm", "covariates": ["site", "dose"], "weights": "w", "lam": 1e-4}
-    found = bm.fit(dd.from_map(lambda k: parts[k], range(5)), **names)._sample.schema
-    expected = bm.fit(pd.concat(parts), **names)._sample.schema
+    found = bm.fit(dd.from_map(lambda k: parts[k], range(5)), **names)._frame.schema
+    expected = bm.fit(pd.concat(parts), **names)._frame.schema
     assert found.coding.columns == expected.coding.columns == ("site[a]", "site[b]", "dose")
     assert found.levels.tolist() == expected.levels.tolist() == ["b", "a"]
     assert found.axes[0].to_dict() == expected.axes[0].to_dict()
@@ -144,7 +144,7 @@ def test_the_fit_outlives_its_data(table, tmp_path):
         xr.testing.assert_allclose(kept.contrast("a", "b").band(), fit.contrast("a", "b").band())
         assert f"N = {table.y.count()}; {table.y.isna().sum()} dropped" in repr(kept)
         legend = kept.plot(ax=Figure().subplots()).get_legend()
-        assert f"{expected._sample.n} curves" in [text.get_text() for text in legend.get_texts()]
+        assert f"{expected._frame.n} curves" in [text.get_text() for text in legend.get_texts()]
 
 
 def test_what_comes_back_does_not_grow_with_the_data(monkeypatch):

@@ -75,6 +75,6 @@ def test_what_would_not_fit_in_memory_is_refused(monkeypatch):
     fit = bm.fit(np.random.default_rng(0).normal(size=(30, 6)), t=np.arange(6))
     with pytest.raises(ValueError, match="Lower n"):
         fit.draws(n=10**8)
-    monkeypatch.setattr("bayesmean.data.sample.MOST_WRITTEN", 100)
+    monkeypatch.setattr("bayesmean.data.frame.MOST_WRITTEN", 100)
     with pytest.raises(ValueError, match="180 readings one by one"):
         fit.residuals()

@@ -134,7 +134,9 @@ def test_joint_covariance_and_derivatives_are_exact(effect, order, deriv):
     options = {"order": order, "curve_effect": effect, "lam": 10.0 ** (-2 * order)}
     fits = [bm.fit(study(5, times=12), **COLUMNS, **options, solver=s) for s in ("auto", "dense")]
     t = np.array([[0.7], [-0.3], [0.2], [1.4], [0.2], [1.1], [-0.1], [0.5]])
-    fast, dense = (fit._target.belief(t, deriv, joint=True, calibrate=False) for fit in fits)
+    fast, dense = (
+        fit._estimand.distribution(t, deriv, joint=True, calibrate=False) for fit in fits
+    )
     assert_allclose(fast.estimate / dense.sd, dense.estimate / dense.sd, atol=1e-8)
     assert_allclose(*(b.spread / (dense.sd.T * dense.sd) for b in (fast, dense)), atol=1e-8)
     assert fits[0].edf == pytest.approx(fits[1].edf, abs=1e-8)
@@ -151,7 +153,7 @@ def test_gradient_agrees_with_finite_differences(effect, kind):
     }[kind]
     fit = bm.fit(data, **COLUMNS, curve_effect=effect, **options)
     solution = fit._solution
-    basis = Candidates(solution.model.mean.prior, solution.survey).basis(25)
+    basis = Candidates(solution.model.mean.prior, solution.descriptives).basis(25)
     likelihood = fit._problem().likelihood(solution.model, basis)
     theta = solution.theta + np.random.default_rng(0).normal(0, 0.2, len(solution.theta))
     differences = [

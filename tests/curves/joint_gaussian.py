@@ -59,7 +59,7 @@ class JointGaussian:
         solution = fit._solution
         self.model, self.standard = solution.model, solution.standard
         self.variances = self.model.variances(solution.theta if theta is None else theta)
-        samples = [fit._sample, *others]
+        samples = [fit._frame, *others]
         curves = [sample.curves() for sample in samples]
         self.read = Points(
             np.vstack([c.design.t for c in curves]),

@@ -12,7 +12,7 @@ INDEPENDENT = {"rows": {"curve": None}, "rows in groups": {"curve": None, "group
 @pytest.mark.parametrize("name", MODELS | INDEPENDENT)
 def test_residuals_equal_the_joint_gaussian(name):
     fit = fitted(cohort(0, times=VISITS), **(MODELS | INDEPENDENT)[name])
-    found, joint = fit.residuals().iloc[fit._sample.source_rows], JointGaussian(fit)
+    found, joint = fit.residuals().iloc[fit._frame.source_rows], JointGaussian(fit)
     assert_allclose(found["standardised"], joint.left_out(), atol=1e-6)
     assert_allclose(found["trajectory"], joint.at(joint.read)[0], atol=1e-6)
     assert_allclose(found["trajectory"] + found["residual"], found["observed"])
@@ -23,7 +23,7 @@ def test_compressed_curves_are_close_to_the_joint_gaussian():
     table = pd.concat([cohort(4, n=4, m=400), cohort(5, n=3).assign(curve=lambda x: x.curve + "s")])
     fit = fitted(table, covariates=["dose"], weights="w")
     assert fit._solution.longest < 400
-    found = fit.residuals().iloc[fit._sample.source_rows]
+    found = fit.residuals().iloc[fit._frame.source_rows]
     assert_allclose(found["standardised"], JointGaussian(fit).left_out(), atol=0.02)
 
 

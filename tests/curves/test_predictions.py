@@ -24,8 +24,8 @@ def fit():
 
 
 def points(fit):
-    t = TIMES if len(fit._target.schema.axes) == 1 else np.column_stack([TIMES, TIMES / 5])
-    return t, fit._target.grid(t).t
+    t = TIMES if len(fit._estimand.schema.axes) == 1 else np.column_stack([TIMES, TIMES / 5])
+    return t, fit._estimand.grid(t).t
 
 
 def assert_matches(found, expected, tolerance=1e-6):
@@ -47,7 +47,7 @@ def test_new_subjects_equal_the_joint_gaussian_between_and_beyond_the_knots(any_
     t, u = points(any_fit)
     found = any_fit.predict(t, new=new, calibrate=False)
     for label, rows in new.groupby("curve"):
-        joint = JointGaussian(any_fit, any_fit._target.schema.encode(rows))
+        joint = JointGaussian(any_fit, any_fit._estimand.schema.encode(rows))
         assert_matches(found.sel(curve=label), joint.trajectory(label, u))
 
 
@@ -97,7 +97,7 @@ def test_a_matrix_with_unsorted_times_and_gaps():
 def test_many_curves_and_points_do_not_depend_on_how_they_are_divided():
     table = cohort(3, n=2000, m=5)
     fit, t = fitted(table), np.linspace(0, 10, 300)
-    last = fit._sample.labels[-1]
+    last = fit._frame.labels[-1]
     for new in (None, table):
         alone = {"curves": last} if new is None else {"new": table[table["curve"] == last]}
         whole = fit.predict(t, new=new).sel(curve=[last]).isel(t=[0, 299])
@@ -109,7 +109,7 @@ def test_compressed_curves_are_close_to_the_joint_gaussian():
     fit = fitted(cohort(4, n=4, m=400), covariates=["dose"])
     assert fit._solution.longest < 400
     t = np.linspace(0.2, 9.8, 15)
-    estimate, sd = JointGaussian(fit).trajectory("c1", fit._target.grid(t).t)
+    estimate, sd = JointGaussian(fit).trajectory("c1", fit._estimand.grid(t).t)
     found = fit.predict(t, calibrate=False).sel(curve="c1")
     assert_allclose((found["estimate"] - estimate) / sd, 0, atol=0.05)
     assert_allclose(found["sd"], sd, rtol=0.02)
@@ -130,11 +130,11 @@ def test_several_states_are_mixed(fit, is_new):
     thetas = solution.theta + np.random.default_rng(0).normal(0, 0.3, (3, len(solution.theta)))
     source = Mixture([(theta, likelihood.at(theta).posterior) for theta in thetas])
     new = cohort(1, n=1, m=2).assign(curve="new") if is_new else None
-    others, label = ([fit._target.schema.encode(new)], "new") if is_new else ([], "c2")
+    others, label = ([fit._estimand.schema.encode(new)], "new") if is_new else ([], "c2")
     estimates, sds = np.swapaxes(
         [JointGaussian(fit, *others, theta=theta).trajectory(label, u) for theta in thetas], 0, 1
     )
-    found = replace(fit, _target=replace(fit._target, source=source)).predict(t, new=new)
+    found = replace(fit, _estimand=replace(fit._estimand, estimator=source)).predict(t, new=new)
     sd = np.sqrt((sds**2).mean(axis=0) + estimates.var(axis=0))
     assert_matches(found.sel(curve=label), (estimates.mean(axis=0), sd))
 

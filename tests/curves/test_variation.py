@@ -29,9 +29,9 @@ def not_nudged(monkeypatch):
 def test_the_covariance_is_the_average_second_moment_of_the_effects(options):
     fit = fitted(cohort(0, times=VISITS, shape=bump), **options)
     joint, t = JointGaussian(fit), np.array([0.0, 1.3, 7.1, 9.9])
-    u, no_mean = fit._target.grid(t).t, np.zeros((4, fit._solution.model.mean.terms))
+    u, no_mean = fit._estimand.grid(t).t, np.zeros((4, fit._solution.model.mean.terms))
     moments = []
-    for label in fit._sample.labels:
+    for label in fit._frame.labels:
         effect, covariance = joint.at(Points(u, no_mean, np.full(4, label, dtype=object)))
         effect -= joint.standard.centre
         moments.append(covariance + np.outer(effect, effect))
@@ -63,13 +63,13 @@ def test_the_variance_is_that_of_the_same_estimate_under_the_covariance_that_is_
     t = np.append(rows["t"], [1.3, 7.1, 10.5])
     model, m = fit.covariance(t, calibrate=False).to_numpy(), len(rows)
     noise = fit.sigma**2 / np.append(rows["w"] / table["w"].mean(), np.ones(3))
-    multiples = fit._variation.noise.variance(fit._target.grid(t).t, periodic=False)
+    multiples = fit._variation.noise.variance(fit._estimand.grid(t).t, periodic=False)
     assert np.ptp(multiples) > 0.2  # so that the noise has a part in what follows
     excess = fit.covariance(t).to_numpy() - model + np.diag(noise * (multiples - 1))
 
     asked = {"new": rows} if is_new else {"curves": "c3"}
     if is_new:  # a new subject's readings also tell of the mean
-        query = Query(fit._target.grid(t).t, np.ones((1, 1)))
+        query = Query(fit._estimand.grid(t).t, np.ones((1, 1)))
         model = model + fit._solution.posterior.moments(query, joint=True)[1] * fit._scale**2
     weights = np.linalg.solve((model + np.diag(noise))[:m, :m], model[:m, m:])
     error = np.vstack([-weights, np.eye(3)])

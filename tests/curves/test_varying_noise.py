@@ -58,10 +58,10 @@ def test_constant_noise_stays_nearly_constant():
 
 def test_fitted_and_new_readings_are_weighed_by_it(fit):
     new = cohort(3, n=1, m=3).assign(curve="new")
-    joint = JointGaussian(fit, fit._target.schema.encode(new))
-    times = fit._target.schema.axes[0].unscale(joint.read.t[:, 0])
+    joint = JointGaussian(fit, fit._estimand.schema.encode(new))
+    times = fit._estimand.schema.axes[0].unscale(joint.read.t[:, 0])
     joint.solve_with((fit.noise_sd(times).to_numpy() / joint.standard.scale) ** 2)
-    estimate, sd = joint.trajectory("new", fit._target.grid(TIMES).t)
+    estimate, sd = joint.trajectory("new", fit._estimand.grid(TIMES).t)
     found = fit.predict(TIMES, new=new, calibrate=False).sel(curve="new")
     assert_allclose((found["estimate"] - estimate) / sd, 0, atol=0.01)  # the knots are fewer
     assert_allclose(found["sd"], sd, rtol=0.01)

@@ -21,9 +21,9 @@ def table():
 def readings():
     """A function from a sample to its (label, time..., y) tuples, in stored order."""
 
-    def flatten(sample):
-        curves = sample.curves()
-        labels = np.repeat(sample.labels[curves.ids], curves.sizes)
+    def flatten(frame):
+        curves = frame.curves()
+        labels = np.repeat(frame.labels[curves.ids], curves.sizes)
         return list(zip(labels, *curves.design.t.T.round(9), curves.y, strict=True))
 
     return flatten

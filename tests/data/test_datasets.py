@@ -20,6 +20,6 @@ from bayesmean.data import read
 def test_each_data_set_reads_and_is_documented(name, t, y, curve, n, size):
     load = getattr(datasets, name)
     table = load()
-    sample = read(table, t=t, y=y, curve=curve)
-    assert (sample.n, sample.size, sample.dropped) == (n, size, 0)
+    frame = read(table, t=t, y=y, curve=curve)
+    assert (frame.n, frame.size, frame.dropped) == (n, size, 0)
     assert all(f"``{column}``" in load.__doc__ for column in table)

@@ -17,34 +17,34 @@ def test_every_long_form_gives_the_same_readings(table, readings):
     lists = table.to_dict("list")
     for data in (table, lists, pl.DataFrame(lists), table.set_index(["id", "t"])):
         assert readings(read(data, **NAMES)) == CLEAN
-    sample = read(t=lists["t"], y=table.y.to_numpy(), curve=table.id)
-    assert readings(sample) == CLEAN
-    assert (sample.n, sample.size, sample.dropped, sample.sizes.tolist()) == (3, 6, 0, [3, 1, 2])
-    assert (sample.schema.y_name, sample.schema.curve_name) == ("y", "curve")
+    frame = read(t=lists["t"], y=table.y.to_numpy(), curve=table.id)
+    assert readings(frame) == CLEAN
+    assert (frame.n, frame.size, frame.dropped, frame.sizes.tolist()) == (3, 6, 0, [3, 1, 2])
+    assert (frame.schema.y_name, frame.schema.curve_name) == ("y", "curve")
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_rows_in_any_order_are_sorted_and_ties_kept(d):
     rng = np.random.default_rng(d)
     t, curve, y = rng.integers(0, 5, (400, d)), rng.integers(0, 9, 400), rng.normal(size=400)
-    sample = read(t=t, y=y, curve=curve)
-    curves, rows = sample.curves(), sample.source_rows
-    assert sample.labels.tolist() == list(dict.fromkeys(curve))
+    frame = read(t=t, y=y, curve=curve)
+    curves, rows = frame.curves(), frame.source_rows
+    assert frame.labels.tolist() == list(dict.fromkeys(curve))
     assert sorted(rows) == list(range(400))
     assert_array_equal(curves.y, y[rows])
     assert_array_equal(curves.design.t, t[rows] / 4)
-    assert_array_equal(np.repeat(sample.labels, curves.sizes), curve[rows])
+    assert_array_equal(np.repeat(frame.labels, curves.sizes), curve[rows])
     keys = list(zip(np.repeat(curves.ids, curves.sizes), *t[rows].T, strict=True))
     assert keys == sorted(keys)
 
 
 def test_independent_rows_keep_their_order():
-    sample = read(t=[3, 1, 2, 1 + 1e-13], y=[1, 2, None, 4], curve=None)
-    assert sample.schema.curve_name is None
-    assert isinstance(sample.labels, pd.RangeIndex)
-    assert sample.curves().y.tolist() == [1, 2, 4]
-    assert sample.source_rows.tolist() == [0, 1, 3]
-    assert sample.sizes.tolist() == [1, 1, 1]
+    frame = read(t=[3, 1, 2, 1 + 1e-13], y=[1, 2, None, 4], curve=None)
+    assert frame.schema.curve_name is None
+    assert isinstance(frame.labels, pd.RangeIndex)
+    assert frame.curves().y.tolist() == [1, 2, 4]
+    assert frame.source_rows.tolist() == [0, 1, 3]
+    assert frame.sizes.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("dtype", [str, object, "Int64", "Float32", "category", "uint8", "float16"])
@@ -55,10 +55,10 @@ def test_numbers_in_any_type(table, readings, dtype):
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, "", " "])
 def test_missing_readings_are_dropped_and_counted(table, readings, gap):
     extra = pd.DataFrame({"id": ["z", "a", gap], "t": [99, gap, gap], "y": [gap, 1, gap]})
-    sample = read(pd.concat([extra[[True, False, True]], table, extra[1:2]]), **NAMES)
-    assert readings(sample) == CLEAN
-    assert (sample.dropped, sample.n) == (3, 3)
-    assert sample.source_rows.tolist() == [2, 3, 4, 5, 6, 7]
+    frame = read(pd.concat([extra[[True, False, True]], table, extra[1:2]]), **NAMES)
+    assert readings(frame) == CLEAN
+    assert (frame.dropped, frame.n) == (3, 3)
+    assert frame.source_rows.tolist() == [2, 3, 4, 5, 6, 7]
 
 
 def test_masked_values_and_polars_nulls_are_missing():
@@ -76,10 +76,10 @@ def test_ids_come_back_as_given():
         pd.Categorical(["x", "z", "x"], ["z", "unused", "x"]),
         pl.Series(["x", "z", "x"], dtype=pl.Enum(["z", "unused", "x"])),
     ):
-        sample = read(**given, curve=ids, group=ids)
-        assert sample.labels.tolist() == sample.schema.levels.tolist() == ["z", "x"]
-        assert sample.curves().y.tolist() == [2, 1, 3]
-        assert sample.curves().design.group.tolist() == [0, 1, 1]
+        frame = read(**given, curve=ids, group=ids)
+        assert frame.labels.tolist() == frame.schema.levels.tolist() == ["z", "x"]
+        assert frame.curves().y.tolist() == [2, 1, 3]
+        assert frame.curves().design.group.tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -149,19 +149,19 @@ def test_an_id_as_group_or_covariate_is_refused():
 
 
 def test_weights_average_one_and_zero_drops_the_row(table):
-    sample = read(table, **NAMES, weights=[2, 2, 0, 4, 6, 6])
-    assert sample.curves().design.weight.tolist() == [0.5, 0.5, 1, 1.5, 1.5]
-    assert sample.schema.axes[0].length == 6
+    frame = read(table, **NAMES, weights=[2, 2, 0, 4, 6, 6])
+    assert frame.curves().design.weight.tolist() == [0.5, 0.5, 1, 1.5, 1.5]
+    assert frame.schema.axes[0].length == 6
 
 
 def test_covariates_count_each_curve_once(table):
-    sample = read(table.astype({"age": str}), **NAMES, covariates=[smooth("age"), "sex"])
-    coding = sample.schema.coding
+    frame = read(table.astype({"age": str}), **NAMES, covariates=[smooth("age"), "sex"])
+    coding = frame.schema.coding
     assert (coding.columns, coding.sources) == (("age", "sex[m]"), ("age", "sex"))
     assert coding.smooth == (True, False)
     assert_allclose(coding.centre, [30, 1 / 3])
     assert_allclose(coding.scale, [np.std([10, 20, 60]), np.std([1, 0, 0])])
-    x = sample.curves().design.x
+    x = frame.curves().design.x
     assert_allclose(
         x * coding.scale + coding.centre, np.c_[table.age, table.sex == "m"], atol=1e-14
     )
@@ -188,9 +188,9 @@ def test_categoricals_and_booleans_are_levels(table):
 
 def test_a_missing_group_or_covariate_drops_the_row(table):
     table.loc[0, "sex"], table.loc[5, "age"] = None, np.nan
-    sample = read(table, **NAMES, group="sex", covariates=["age"])
-    assert (sample.dropped, sample.curves().y.tolist()) == (2, [2, 3, 4, 5])
-    assert sample.schema.levels.tolist() == ["f", "m"]
+    frame = read(table, **NAMES, group="sex", covariates=["age"])
+    assert (frame.dropped, frame.curves().y.tolist()) == (2, [2, 3, 4, 5])
+    assert frame.schema.levels.tolist() == ["f", "m"]
 
 
 def test_no_memory_is_shared_with_the_caller():

@@ -38,42 +38,40 @@ def as_long(values=VALUES, **per_curve):
     ],
 )
 def test_every_wide_form_equals_the_long_table(data, t, readings):
-    sample = read(data, t=t)
-    assert readings(sample) == readings(read(as_long(), t="t", y="y", curve="id"))
-    assert [type(part) for part in sample.parts] == [Panel, Curves]
-    assert (sample.dropped, sample.labels.tolist()) == (10, [0, 1, 3, 4])
+    frame = read(data, t=t)
+    assert readings(frame) == readings(read(as_long(), t="t", y="y", curve="id"))
+    assert [type(part) for part in frame.parts] == [Panel, Curves]
+    assert (frame.dropped, frame.labels.tolist()) == (10, [0, 1, 3, 4])
 
 
 def test_curves_come_in_the_order_asked():
-    sample = read(VALUES, t=GRID, group=["a", "b", "unused", "a", "a"])
-    assert [part.ids.tolist() for part in sample.parts] == [[2], [1], [0, 3]]
-    curves = sample.curves([3, 1, 0, 2, 1])
+    frame = read(VALUES, t=GRID, group=["a", "b", "unused", "a", "a"])
+    assert [part.ids.tolist() for part in frame.parts] == [[2], [1], [0, 3]]
+    curves = frame.curves([3, 1, 0, 2, 1])
     assert curves.ids.tolist() == [3, 1, 0, 2, 1]
     assert curves.y.tolist() == [1, 9, 4, 5, 3, 1, 2, 7, 8, 6, 4, 5, 3]
     assert curves.design.group.tolist() == [0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1]
-    assert len(sample.curves([]).y) == 0
+    assert len(frame.curves([]).y) == 0
 
 
 def test_groups_covariates_and_weights_equal_the_long_table():
     extra = {"g": list("abbab"), "x": [1, 2, 3, nan, 9], "w": [1, 2, nan, 3, 4]}
     names = {"group": "g", "covariates": ["x"], "weights": "w"}
     long = read(as_long(**extra), t="t", y="y", curve="id", **names)
-    frame = pd.DataFrame(VALUES, columns=GRID).assign(**extra)
+    wide = pd.DataFrame(VALUES, columns=GRID).assign(**extra)
     coords = {"t": GRID} | {name: ("id", values) for name, values in extra.items()}
     array = xr.DataArray(VALUES, coords, ["id", "t"])
     cells = np.tile(extra["w"], (4, 1)).T
-    for sample in (
-        read(frame, **names),
-        read(
-            frame[GRID], group=frame.g[::-1], covariates=frame[["x"]][::-1], weights=frame.w[::-1]
-        ),
+    for frame in (
+        read(wide, **names),
+        read(wide[GRID], group=wide.g[::-1], covariates=wide[["x"]][::-1], weights=wide.w[::-1]),
         read(array.T, t="t", **names),
         read(array, t="t", **names | {"weights": array.copy(data=cells).T}),
         read(VALUES, t=GRID, group=extra["g"], covariates={"x": extra["x"]}, weights=cells),
     ):
-        assert sample.dropped == long.dropped
-        for name, expected in vars(long.curves().design).items():
-            assert_allclose(getattr(sample.curves().design, name), expected)
+        assert frame.dropped == long.dropped
+        for name in ("t", "weight", "group", "x"):
+            assert_allclose(*(getattr(x.curves().design, name) for x in (frame, long)))
 
 
 def test_stacked_images_in_any_layout(readings):
@@ -93,9 +91,9 @@ def test_stacked_images_in_any_layout(readings):
 
 def test_a_small_matrix_is_copied():
     values = np.ones((3, 4))
-    sample = read(values, t=GRID)
+    frame = read(values, t=GRID)
     values[:] = 0
-    assert_array_equal(sample.curves().y, 1)
+    assert_array_equal(frame.curves().y, 1)
 
 
 @pytest.mark.parametrize("form", ["array", "frame", "transposed", "images"])
@@ -110,11 +108,11 @@ def test_a_large_matrix_is_read_in_place(form, monkeypatch):
         "images": (xr.DataArray(values.T.reshape(40, 50, -1), dims=["z", "x", "id"]), ["x", "z"]),
     }[form]
     tracemalloc.start()
-    sample = read(data, t=t)
+    frame = read(data, t=t)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert np.shares_memory(sample.parts[0].matrix, values)
-    assert sample.size == 4000 * 1999 - 1
+    assert np.shares_memory(frame.parts[0].matrix, values)
+    assert frame.size == 4000 * 1999 - 1
     assert peak < values.nbytes / 4
 
 

@@ -26,9 +26,9 @@ def through_json(stored):
 
 def test_new_data_uses_the_fitted_scales(schema):
     new = pd.DataFrame({"t": [16, 4], "y": [1, 2], "sex": "m", "age": 30})
-    sample = schema.encode(new)
-    design = sample.curves().design
-    assert sample.n == 1
+    frame = schema.encode(new)
+    design = frame.curves().design
+    assert frame.n == 1
     assert (design.t.ravel().tolist(), design.group.tolist()) == ([0.5, 2], [1, 1])
     assert_allclose(design.x, 0, atol=1e-14)
     assert design.weight.tolist() == [1, 1]
@@ -42,12 +42,12 @@ def test_new_data_uses_the_fitted_scales(schema):
 def test_subjects_without_readings_are_kept(schema, table):
     table.loc[[0, 1, 2, 4, 5], "y"] = np.nan
     table.loc[[0, 4, 5], "age"] = np.nan
-    sample = schema.encode(table)
-    ids, design = sample.unread
-    assert (sample.labels.tolist(), sample.sizes.tolist()) == (["b", "a", "c"], [0, 1, 0])
+    frame = schema.encode(table)
+    ids, design = frame.unread
+    assert (frame.labels.tolist(), frame.sizes.tolist()) == (["b", "a", "c"], [0, 1, 0])
     assert (ids.tolist(), design.group.tolist()) == ([0, 2], [1, 0])
     assert_allclose(design.x, [schema.coding.at({"age": 10}), [0]])
-    assert sample.curves([0, 1]).ids.tolist() == [1]
+    assert frame.curves([0, 1]).ids.tolist() == [1]
     with pytest.raises(ValueError, match="Subject 'b' has no 'sex'"):
         schema.encode(table.assign(sex=[None, None, None, "f", "f", "f"]))
 
@@ -56,8 +56,8 @@ def test_empty_tables(schema, table):
     assert schema.encode(table[:0]).n == 0
     dated = read(t=DAYS, y=range(6), curve=[1] * 6).schema
     for new in ({"t": [], "y": []}, pd.DataFrame(columns=["t", "y"]), {"t": [None], "y": [None]}):
-        sample = dated.encode(new)
-        assert (sample.n, sample.size, sample.unread[0].tolist()) == (1, 0, [0])
+        frame = dated.encode(new)
+        assert (frame.n, frame.size, frame.unread[0].tolist()) == (1, 0, [0])
 
 
 @pytest.mark.parametrize(
@@ -75,16 +75,16 @@ def test_empty_tables(schema, table):
 def test_a_schema_survives_json_and_pickle(table, t, period):
     table = table.assign(t=t, band=pd.cut(table.age, [0, 15, np.inf]))
     covariates = [smooth("age"), "sex"]
-    sample = read(
+    frame = read(
         table, t="t", y="y", curve="id", group="band", covariates=covariates, period=period
     )
-    old = sample.schema
+    old = frame.schema
     for new in (Schema.from_dict(through_json(old.to_dict())), pickle.loads(pickle.dumps(old))):
         assert new.to_dict() == old.to_dict()
         pd.testing.assert_index_equal(new.levels, old.levels, exact=True)
         u = [0, 0.3, 1]
         pd.testing.assert_index_equal(new.axes[0].unscale(u), old.axes[0].unscale(u), exact=True)
-        for name, expected in vars(sample.curves().design).items():
+        for name, expected in vars(frame.curves().design).items():
             assert_array_equal(getattr(new.encode(table).curves().design, name), expected)
 
 

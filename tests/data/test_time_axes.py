@@ -14,8 +14,8 @@ PARIS = DAYS.tz_localize("Europe/Paris")
 
 
 def placed(t, **arguments):
-    sample = read(t=t, y=np.ones(len(t)), curve=None, **arguments)
-    return sample.schema.axes[0], sample.curves().design.t[:, 0].tolist()
+    frame = read(t=t, y=np.ones(len(t)), curve=None, **arguments)
+    return frame.schema.axes[0], frame.curves().design.t[:, 0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def test_dates_and_spans(t, expected):
 
 
 def test_a_data_array_keeps_its_zone():
-    sample = read(xr.DataArray(np.ones((2, 3)), {"id": [1, 2], "time": PARIS}), t="time")
-    assert sample.schema.axes[0].unscale(1)[0] == PARIS[-1]
+    frame = read(xr.DataArray(np.ones((2, 3)), {"id": [1, 2], "time": PARIS}), t="time")
+    assert frame.schema.axes[0].unscale(1)[0] == PARIS[-1]
 
 
 def test_origins_are_subtracted_exactly():

@@ -74,8 +74,8 @@ def test_the_boundary_of_a_surface(surface):
 
 
 def test_answers_from_another_source_are_flagged(growth):
-    other = replace(growth._target, source=replace(growth._solution))
-    assert "PyMC draws" in rows(replace(growth, _target=other))["PyMC"]
+    other = replace(growth._estimand, estimator=replace(growth._solution))
+    assert "PyMC draws" in rows(replace(growth, _estimand=other))["PyMC"]
     assert "PyMC" not in repr(growth)
 
 

@@ -106,7 +106,7 @@ def test_what_cannot_be_stored_is_refused(fit, path):
         pass
 
     with pytest.raises(ValueError, match="Save the two apart"):
-        replace(fit, _target=replace(fit._target, source=object())).save(path)
+        replace(fit, _estimand=replace(fit._estimand, estimator=object())).save(path)
     homemade = bm.fit(np.random.default_rng(0).random((6, 5)), t=range(5), curve_effect=Homemade())
     with pytest.raises(TypeError, match=r"holds a Homemade.*pickle"):
         homemade.save(path)

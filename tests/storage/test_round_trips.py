@@ -72,9 +72,9 @@ def assert_same_answers(new, old):
     xr.testing.assert_allclose(ours, theirs, rtol=1e-8)
     for name, index in theirs.indexes.items():
         assert list(map(str, ours.indexes[name])) == list(map(str, index))
-    assert [(type(x), x) for x in new._sample.labels] == [(type(x), x) for x in old._sample.labels]
-    np.testing.assert_equal(vars(new._sample.curves().design), vars(old._sample.curves().design))
-    np.testing.assert_array_equal(new._sample.curves().y, old._sample.curves().y)
+    assert [(type(x), x) for x in new._frame.labels] == [(type(x), x) for x in old._frame.labels]
+    np.testing.assert_equal(vars(new._frame.curves().design), vars(old._frame.curves().design))
+    np.testing.assert_array_equal(new._frame.curves().y, old._frame.curves().y)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -14,8 +14,8 @@ from pandas.api.types import union_categoricals
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.column import Column, Factor
+from bayesmean.data.frame import Schema
 from bayesmean.data.readers.request import Request
-from bayesmean.data.sample import Schema
 
 _MOST_LEVELS = 10_000  # kept of one column; far more than a group or a covariate may have
 

@@ -17,12 +17,12 @@ from bayesmean.data.curves import Curves, Panel, Part
 from bayesmean.data.dask.chunks import Chunks, chunks_of
 from bayesmean.data.dask.cluster import OnDask
 from bayesmean.data.dask.outline import Frequencies, Outline
-from bayesmean.data.excerpt import Excerpt
+from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.partitions import Partitions
 from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.reading import find
-from bayesmean.data.sample import Sample, Schema
+from bayesmean.data.remote import RemoteFrame
 
 _WORK = 3_000_000  # in one task: enough to outweigh scheduling it, and little memory
 _KEPT_CURVES = 100
@@ -47,30 +47,30 @@ class Tally:
     moments: Floats
 
 
-def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[Excerpt, Partitions[Batch]]:
+def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Partitions[Batch]]:
     """What `read` and `batches` give, for a Dask DataFrame or a Dask-backed DataArray."""
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    samples = OnDask[Sample](chunks.by_curve, (found, partial(_sample, provisional))).keep()
-    tallies = samples.map(_tally).gather()
+    frames = OnDask[ModelFrame](chunks.by_curve, (found, partial(_frame, provisional))).keep()
+    tallies = frames.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
     schema = _settled(provisional, tallies, n, size)
 
     wanted = min(n, _KEPT_READINGS if n == size else _KEPT_CURVES)
     quotas = np.diff(np.cumsum([0] + [tally.n for tally in tallies]) * wanted // n)
-    few = samples.pick([(k, partial(_few, schema, q)) for k, q in enumerate(quotas) if q]).gather()
+    few = frames.pick([(k, partial(_few, schema, q)) for k, q in enumerate(quotas) if q]).gather()
     # The search starts from the first batch, so that must not be a scrap.
     largest_first = sorted(enumerate(tallies), key=lambda pair: -pair[1].n)
-    batches = samples.pick(
+    batches = frames.pick(
         [
             (k, partial(_batch, schema, n == 1, slice(share, None, tally.shares)))
             for k, tally in largest_first
             for share in range(tally.shares)
         ]
     )
-    excerpt = Excerpt(schema, n, size, dropped, Curves.join(few))
-    return excerpt, batches.keep()
+    remote = RemoteFrame(schema, n, size, dropped, Curves.join(few))
+    return remote, batches.keep()
 
 
 def _find(arguments: dict[str, Any], numeric: list[bool], chunk: Any) -> Long | Matrix:
@@ -95,20 +95,20 @@ def _outline(found: Long | Matrix) -> Outline:
     return Outline.of(found.request, *found.in_use())
 
 
-def _sample(schema: Schema, found: Long | Matrix) -> Sample:
-    return replace(found.sample(schema), source_rows=None, row_labels=None)
+def _frame(schema: Schema, found: Long | Matrix) -> ModelFrame:
+    return replace(found.frame(schema), source_rows=None, row_labels=None)
 
 
-def _tally(sample: Sample) -> Tally:
-    weight, moments, shares = 0.0, np.zeros((2, len(sample.schema.coding.centre))), min(sample.n, 1)
-    for part in sample.parts:
+def _tally(frame: ModelFrame) -> Tally:
+    weight, moments, shares = 0.0, np.zeros((2, len(frame.schema.coding.centre))), min(frame.n, 1)
+    for part in frame.parts:
         if isinstance(part, Curves):  # a panel has neither covariates nor weights
             x, share = part.design.x, np.repeat(1 / part.sizes, part.sizes)
             weight += float(part.design.weight.sum())
             moments += [share @ x, share @ x**2]
             apart = [piece for piece in find_panels(part) if isinstance(piece, Curves)]
             shares = min(sum(map(work, apart)) // _WORK + 1, len(part.sizes))
-    return Tally(sample.n, sample.size, sample.dropped, shares, weight, moments)
+    return Tally(frame.n, frame.size, frame.dropped, shares, weight, moments)
 
 
 def _settled(provisional: Schema, tallies: list[Tally], n: int, size: int) -> Schema:
@@ -127,28 +127,28 @@ def _recoded(curves: Curves, old: Schema, new: Schema) -> Curves:
     return replace(curves, design=replace(design, x=x, weight=design.weight / new.weight_mean))
 
 
-def _in_hash_order(sample: Sample, ids: Ints | slice) -> Ints:
+def _in_hash_order(frame: ModelFrame, ids: Ints | slice) -> Ints:
     """An order of these curves that is the same when Dask shuffles a lost chunk's rows anew."""
-    return np.argsort(pd.util.hash_pandas_object(sample.labels[ids]).to_numpy())
+    return np.argsort(pd.util.hash_pandas_object(frame.labels[ids]).to_numpy())
 
 
-def _batch(schema: Schema, lone: bool, share: slice, sample: Sample) -> Batch:
+def _batch(schema: Schema, lone: bool, share: slice, frame: ModelFrame) -> Batch:
     """One share of a chunk's curves. Its panels go with the first."""
     batch: list[Part] = []
-    for part in [sample.curves()] if lone else sample.parts:
+    for part in [frame.curves()] if lone else frame.parts:
         if isinstance(part, Panel):
             batch += [] if share.start else [part]
         else:
-            curves = part.take(np.sort(_in_hash_order(sample, part.ids)[share]))
-            curves = _recoded(curves, sample.schema, schema)
+            curves = part.take(np.sort(_in_hash_order(frame, part.ids)[share]))
+            curves = _recoded(curves, frame.schema, schema)
             batch += find_panels(taken_apart(curves) if lone else curves)
     return batch
 
 
-def _few(schema: Schema, count: int, sample: Sample) -> Curves:
-    curves = sample.curves(_in_hash_order(sample, slice(None))[:count])
+def _few(schema: Schema, count: int, frame: ModelFrame) -> Curves:
+    curves = frame.curves(_in_hash_order(frame, slice(None))[:count])
     sizes = curves.sizes.clip(max=_KEPT_READINGS)
     spans = zip(curves.starts, curves.sizes, sizes, strict=False)
     rows = np.concatenate([start + np.arange(kept) * size // kept for start, size, kept in spans])
     thinned = Curves(curves.design[rows], curves.y[rows], sizes, curves.ids)
-    return _recoded(thinned, sample.schema, schema)
+    return _recoded(thinned, frame.schema, schema)

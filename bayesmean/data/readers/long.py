@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayesmean._types import Ints
 from bayesmean.data.column import Column
+from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.lookup import same_length
 from bayesmean.data.readers.request import Request
-from bayesmean.data.sample import Sample, Schema
 from bayesmean.data.table import Table
 
 
@@ -26,7 +26,7 @@ class Long:
         rows = np.flatnonzero(self._table().usable)
         return rows, rows
 
-    def sample(self, schema: Schema | None = None) -> Sample:
+    def frame(self, schema: Schema | None = None) -> ModelFrame:
         """The readings on the scales of a schema; by default their own."""
         request, table, share = self.request, self._table(), None
         used = table.used()

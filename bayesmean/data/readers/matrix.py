@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.column import Column
 from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.frame import ModelFrame, Schema, checksum
 from bayesmean.data.lookup import same_length
 from bayesmean.data.messages import listing
 from bayesmean.data.readers.request import Request
-from bayesmean.data.sample import Sample, Schema, checksum
 from bayesmean.data.table import Conditions, checked_weights, curve_ids
 
 COPY_BYTES = 200_000_000
@@ -131,7 +131,7 @@ class Matrix:
         census = self._census()
         return census.columns, census.rows
 
-    def sample(self, schema: Schema | None = None) -> Sample:
+    def frame(self, schema: Schema | None = None) -> ModelFrame:
         """The readings on the scales of a schema; by default their own."""
         request, census, own = self.request, self._census(), schema is None
         schema = schema or request.describe(census.times, census.conditions, None, 1.0)
@@ -157,7 +157,7 @@ class Matrix:
             weight /= schema.weight_mean
             design = Design(t[position], weight, group[curve], x[curve])
             parts.append(Curves(design, y, census.sizes[ids], ids))
-        return Sample(
+        return ModelFrame(
             schema,
             tuple(parts),
             census.labels.rename(schema.curve_name),

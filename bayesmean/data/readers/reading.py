@@ -7,13 +7,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean.data.column import column, is_polars
-from bayesmean.data.excerpt import refuse_dask
+from bayesmean.data.frame import ModelFrame
 from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, is_names
 from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.request import Request
 from bayesmean.data.readers.wide import curve_dimension, from_array, from_data_array, from_frame
-from bayesmean.data.sample import Sample
+from bayesmean.data.remote import refuse_dask
 
 
 def read(
@@ -27,7 +27,7 @@ def read(
     weights: Any = None,
     domain: Any = None,
     period: Any = None,
-) -> Sample:
+) -> ModelFrame:
     """Check the user's data and put it on the unit scale.
 
     Readings that lack their value, time, group or a covariate are dropped and counted. The result
@@ -36,7 +36,7 @@ def read(
     """
     if on_dask(data):
         refuse_dask("This function")
-    return find(data, t, y, curve, group, covariates, weights, domain, period).sample()
+    return find(data, t, y, curve, group, covariates, weights, domain, period).frame()
 
 
 def on_dask(data: Any) -> bool:

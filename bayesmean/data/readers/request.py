@@ -10,8 +10,8 @@ from bayesmean._types import Floats
 from bayesmean.data.axis import axes_over
 from bayesmean.data.coding import Coding
 from bayesmean.data.column import Column
+from bayesmean.data.frame import Schema
 from bayesmean.data.lookup import same_length
-from bayesmean.data.sample import Schema
 from bayesmean.data.table import Conditions
 
 

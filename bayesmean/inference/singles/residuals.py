@@ -12,8 +12,8 @@ from scipy.special import chdtrc
 
 from bayesmean._types import Floats
 from bayesmean.data.curves import Curves, Design, Panel, Part, entry_columns, offsets, ranges
+from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
-from bayesmean.data.sample import Sample
 from bayesmean.inference.singles.pieces import pieces, stacks_of
 from bayesmean.inference.singles.state import State
 from bayesmean.inference.solution import Solution
@@ -28,7 +28,7 @@ _MOST_ENTRIES = 4_000_000  # of the mean's rows, held at a time
 
 @dataclass(frozen=True)
 class Residuals:
-    """Values for standardised y at each of the N readings, in the order of `Sample.curves`.
+    """Values for standardised y at each of the N readings, in the order of `ModelFrame.curves`.
 
     Attributes:
         mean: the fitted mean.
@@ -63,12 +63,12 @@ def tail(squares: Floats, expected: Floats) -> Floats:
     return np.asarray(np.minimum(len(squares) * chdtrc(expected, squares).min(axis=0), 1.0))
 
 
-def residuals(solution: Solution, sample: Sample, longest: int) -> Residuals:
-    """The residuals of the sample that was fitted, with curves compressed above ``longest``."""
+def residuals(solution: Solution, frame: ModelFrame, longest: int) -> Residuals:
+    """The residuals of the frame that was fitted, with curves compressed above ``longest``."""
     if solution.model.effect is None:
-        return independent(solution, sample.curves())
-    (state,), starts = State.all_of(solution, solution), offsets(sample.sizes)
-    out = np.empty((4, sample.size))
+        return independent(solution, frame.curves())
+    (state,), starts = State.all_of(solution, solution), offsets(frame.sizes)
+    out = np.empty((4, frame.size))
 
     def fill(piece: Part) -> None:
         for stack in stacks_of(piece, solution, state, longest):
@@ -78,7 +78,7 @@ def residuals(solution: Solution, sample: Sample, longest: int) -> Residuals:
             rows = np.repeat(ranges(np.zeros_like(source.sizes), source.sizes), widths)
             out[:, starts[source.ids[columns]] + rows] = entries
 
-    InMemory[Part](pieces(sample.parts)).map(fill).gather()
+    InMemory[Part](pieces(frame.parts)).map(fill).gather()
     return Residuals(out[0], out[1], out[2], out[3].clip(_LEAST_SHARE))
 
 
@@ -139,7 +139,7 @@ def independent(solution: Solution, part: Part) -> Residuals:
         if isinstance(part, Panel)
         else (part.sizes, part.y)
     )
-    if solution.survey.n < solution.survey.size:
+    if solution.descriptives.n < solution.descriptives.size:
         weight = solution.standard.design(design, sizes).weight
     share = (1 - variance * weight / sigma2).clip(_LEAST_SHARE)
     fields = mean, solution.standard.values(y) - mean, sigma2 / design.weight, share

@@ -19,9 +19,9 @@ from scipy.special import stdtrit
 
 from bayesmean._types import Floats
 from bayesmean.data.curves import Curves, Panel, Part, offsets
+from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
-from bayesmean.data.sample import Sample
-from bayesmean.inference.belief import Student
+from bayesmean.inference.distributions import Student
 from bayesmean.inference.singles.excess import Excess, excess_noise
 from bayesmean.inference.singles.pieces import pieces, runs, stacks_of
 from bayesmean.inference.singles.state import MeanAt, State
@@ -53,23 +53,23 @@ class Pointwise(Student):
         return self.estimate - quantiles * self.sd, self.estimate + quantiles * self.sd
 
 
-def conditions(sample: Sample, mean: Mean) -> Floats:
+def conditions(frame: ModelFrame, mean: Mean) -> Floats:
     """(n, J) the loadings of each curve's trajectory: their average over its readings."""
-    out = np.empty((sample.n, mean.terms))
-    for part in sample.parts:
+    out = np.empty((frame.n, mean.terms))
+    for part in frame.parts:
         loadings = mean.loadings(part.design)
         if isinstance(part, Panel):
             out[part.ids] = loadings.mean(axis=0)
         else:
             out[part.ids] = np.add.reduceat(loadings, part.starts[:-1]) / part.sizes[:, None]
-    ids, design = sample.unread
+    ids, design = frame.unread
     out[ids] = mean.loadings(design)
     return out
 
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Questions about the curves of a sample, answered by the mixture of some states.
+    """Questions about the curves of a frame, answered by the mixture of some states.
 
     An answer is (3, n, q): expectations, variances and inverse degrees of freedom. Where a method
     takes ``noise``, it is the (q,) multiples of sigma^2 that are added to the variances.
@@ -80,12 +80,12 @@ class Trajectories:
 
     solution: Solution
     states: Sequence[State]
-    sample: Sample
+    frame: ModelFrame
     variation: Variation | None = None
 
     def observed(self, t: Floats, noise: Floats, longest: int) -> Floats:
         """The trajectories of curves that were in the fit, compressed above ``longest``."""
-        loadings = conditions(self.sample, self.solution.model.mean)
+        loadings = conditions(self.frame, self.solution.model.mean)
 
         def answer(state: State, stack: Stack) -> Floats:
             own = loadings[stack.source.ids[offsets(stack.source.widths)[:-1]]]
@@ -105,8 +105,8 @@ class Trajectories:
 
     def new(self, t: Floats, noise: Floats) -> Floats:
         """The trajectories of curves that were not in the fit, each given its own readings."""
-        loadings, unread = conditions(self.sample, self.solution.model.mean), self.sample.unread[0]
-        out = np.empty((3, self.sample.n, len(t)))
+        loadings, unread = conditions(self.frame, self.solution.model.mean), self.frame.unread[0]
+        out = np.empty((3, self.frame.n, len(t)))
 
         def fill(piece: Curves) -> None:
             own, curves = loadings[piece.ids], self.solution.standard.curves(piece)
@@ -120,7 +120,7 @@ class Trajectories:
         if len(unread):
             own = loadings[unread]
             out[:, unread] = _mixed(self._in_slices(_unread, x, own, t, noise) for x in self.states)
-        InMemory[Curves](list(runs(self.sample.curves(), _NEW_READINGS))).map(fill).gather()
+        InMemory[Curves](list(runs(self.frame.curves(), _NEW_READINGS))).map(fill).gather()
         return out
 
     def _in_slices(
@@ -147,13 +147,13 @@ class Trajectories:
     def _each_observed(
         self, answer: Callable[[State, Stack], Floats], width: int, longest: int
     ) -> Floats:
-        out = np.empty((3, self.sample.n, width))
+        out = np.empty((3, self.frame.n, width))
 
         def fill(piece: Part) -> None:
             for stack in stacks_of(piece, self.solution, self.states[0], longest):
                 out[:, stack.source.ids] = _mixed(answer(state, stack) for state in self.states)
 
-        InMemory[Part](pieces(self.sample.parts)).map(fill).gather()
+        InMemory[Part](pieces(self.frame.parts)).map(fill).gather()
         return out
 
 

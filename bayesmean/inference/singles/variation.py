@@ -58,7 +58,7 @@ class Variation:
         state = State.all_of(solution, solution)[0] if solution.model.effect else None
         sites, directions = _directions(solution, state)
         sums = batches.map(partial(_sums, solution, state, sites, directions)).total()
-        excess, vectors = np.linalg.eigh(sums.curves / solution.survey.n)
+        excess, vectors = np.linalg.eigh(sums.curves / solution.descriptives.n)
         noise = _noise(sums.noise, solution.model.mean.prior)
         kept = np.abs(excess) > _NEGLIGIBLE
         return Variation(sites, directions @ vectors[:, kept], excess[kept].clip(-1), noise)
@@ -79,11 +79,15 @@ class Variation:
 
 def _directions(solution: Solution, state: State | None) -> tuple[Floats, Floats]:
     """Sites that determine the effect to well within the noise, and its combinations at them."""
-    survey = solution.survey
+    descriptives = solution.descriptives
     if state is None:
-        return survey.sample[:0], np.zeros((0, 0))
-    candidates, sigma2 = Candidates(solution.model.mean.prior, survey), state.variances.sigma2
-    rows = survey.longest * (1 + survey.size // PANEL_VALUES) if survey.common else survey.size
+        return descriptives.points[:0], np.zeros((0, 0))
+    candidates, sigma2 = Candidates(solution.model.mean.prior, descriptives), state.variances.sigma2
+    rows = (
+        descriptives.longest * (1 + descriptives.size // PANEL_VALUES)
+        if descriptives.common
+        else descriptives.size
+    )
     count, most = _FEWEST_SITES, min(np.sqrt(_AFFORDABLE / rows), _MOST_SITES)
     while True:
         sites, finer = candidates.knots(count), candidates.knots(2 * count)
@@ -118,7 +122,7 @@ def _sums(
     whole = isinstance(solution.posterior, StateSpacePosterior)
 
     def each() -> Iterator[_Sums]:
-        for piece in pieces(batch, solution.survey.size if whole else READINGS):
+        for piece in pieces(batch, solution.descriptives.size if whole else READINGS):
             if state is None:
                 found = residuals.independent(solution, piece)
                 t = np.resize(piece.design.t, (len(found.mean), piece.design.t.shape[1]))
@@ -137,8 +141,8 @@ def _sums(
 
 
 def _by_cell(solution: Solution, t: Floats, found: residuals.Residuals) -> Floats:
-    survey, dims = solution.survey, t.shape[1]
-    cell = cells((t - survey.low) / (survey.high - survey.low).clip(1e-12))
+    descriptives, dims = solution.descriptives, t.shape[1]
+    cell = cells((t - descriptives.low) / (descriptives.high - descriptives.low).clip(1e-12))
     expected = found.residual**2 / found.noise + 1 - found.share
     terms = None, expected, 2 * found.share**2, *t.T
     return np.array([np.bincount(cell, x, NODES[dims] ** dims) for x in terms], dtype=np.float64)

@@ -33,12 +33,12 @@ class Checking(Fitted):
             ``mean`` and ``trajectory``; the ``residual`` from the trajectory; and that residual
             ``standardised``, which is standard normal where the model holds.
         """
-        sample = self._whole("residuals")
-        table = self._residual_table(sample.curves(), self._residuals("residuals"))
-        if sample.source_rows is None:
+        frame = self._whole("residuals")
+        table = self._residual_table(frame.curves(), self._residuals("residuals"))
+        if frame.source_rows is None:
             return table
-        table = table.set_axis(sample.source_rows).reindex(range(sample.size + sample.dropped))
-        return table if sample.row_labels is None else table.set_axis(sample.row_labels)
+        table = table.set_axis(frame.source_rows).reindex(range(frame.size + frame.dropped))
+        return table if frame.row_labels is None else table.set_axis(frame.row_labels)
 
     def outliers(self) -> pd.DataFrame:
         """How unusual each curve is under the model, the most unusual first.
@@ -57,9 +57,9 @@ class Checking(Fitted):
 
         It is `sigma` everywhere unless the fit was made with ``noise="varying"``.
         """
-        grid = self._target.grid(t)
+        grid = self._estimand.grid(t)
         labelled = grid.label({"noise_sd": np.sqrt(self._noise_variance(grid.t))}, {})["noise_sd"]
-        return labelled.assign_attrs(long_name=f"noise sd of {self._target.name}")
+        return labelled.assign_attrs(long_name=f"noise sd of {self._estimand.name}")
 
     def plot_diagnostics(self) -> "Figure":
         """Draw four checks: outlying curves, the spread, the noise's size and its shape.
@@ -68,9 +68,9 @@ class Checking(Fitted):
         """
         from bayesmean.plots.diagnostics import draw_diagnostics
 
-        axis, solution = self._target.axis("plot_diagnostics"), self._solution
-        sample = self._whole("plot_diagnostics")
-        curves, found = sample.curves(), self._residuals("plot_diagnostics")
+        axis, solution = self._estimand.axis("plot_diagnostics"), self._solution
+        frame = self._whole("plot_diagnostics")
+        curves, found = frame.curves(), self._residuals("plot_diagnostics")
         t = curves.design.t
         variance = found.noise + solution.model.effect_covariance(solution.variances, t, t)
         table = self._residual_table(curves, found).assign(
@@ -80,8 +80,8 @@ class Checking(Fitted):
         )
         outliers = self._outlier_table(curves, found)
         labels = outliers.index[outliers["outlying"]]
-        outlying = dict(zip(sample.labels.get_indexer(labels), labels, strict=True))
-        return draw_diagnostics(table, outlying, axis.name, self._target.name)
+        outlying = dict(zip(frame.labels.get_indexer(labels), labels, strict=True))
+        return draw_diagnostics(table, outlying, axis.name, self._estimand.name)
 
     @property
     def _scale(self) -> float:
@@ -89,7 +89,7 @@ class Checking(Fitted):
 
     @property
     def _mixture(self) -> Mixture:
-        source = self._target.source
+        source = self._estimand.estimator
         assert isinstance(source, Mixture)
         return source
 
@@ -100,7 +100,7 @@ class Checking(Fitted):
         return np.asarray(level * self._noise_shape(t))
 
     def _noise_shape(self, t: Floats) -> Floats:
-        periodic = self._target.schema.periodic
+        periodic = self._estimand.schema.periodic
         return np.ones(len(t)) if self._noise is None else self._noise.variance(t, periodic)
 
     def _residuals(self, purpose: str) -> Residuals:
@@ -109,7 +109,7 @@ class Checking(Fitted):
             return residuals(self._solution, self._whole(purpose), self._solution.longest)
 
     def _residual_table(self, curves: Curves, found: Residuals) -> pd.DataFrame:
-        axes, residual = self._target.schema.axes, found.residual * self._scale
+        axes, residual = self._estimand.schema.axes, found.residual * self._scale
         names = ["t"] if len(axes) == 1 else [axis.name for axis in axes]
         return pd.DataFrame(
             {

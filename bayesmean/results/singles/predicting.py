@@ -11,15 +11,15 @@ import xarray as xr
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
-from bayesmean.data import Sample
+from bayesmean.data import ModelFrame
 from bayesmean.inference.singles import principal
 from bayesmean.inference.singles.state import State
 from bayesmean.inference.singles.trajectories import Pointwise, Trajectories, conditions
 from bayesmean.inference.singles.variation import Variation
+from bayesmean.results.estimand import MOST_JOINT
 from bayesmean.results.grid import Grid, check_prob
 from bayesmean.results.singles.checking import Checking
 from bayesmean.results.singles.subjects import chosen, newcomers
-from bayesmean.results.target import MOST_JOINT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,8 +67,8 @@ class Predicting(Checking):
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
-        sample = self._subjects(new, curves)
-        return self._predict(sample, t, new is not None, target, prob, calibrate)
+        frame = self._subjects(new, curves)
+        return self._predict(frame, t, new is not None, target, prob, calibrate)
 
     def plot_curves(
         self,
@@ -82,13 +82,13 @@ class Predicting(Checking):
         """Draw what `predict` gives, with the readings. By default, for the first three curves."""
         from bayesmean.plots.curves import draw_curves
 
-        axis = self._target.axis("plot_curves")
+        axis = self._estimand.axis("plot_curves")
         if new is None and curves is None:
             curves = self._whole("plot_curves without new=").labels[:_MOST_DRAWN]
-        sample = self._subjects(new, curves)
-        read = sample.curves()
+        frame = self._subjects(new, curves)
+        read = frame.curves()
         owners, times = np.repeat(read.ids, read.sizes), axis.unscale(read.design.t[:, 0])
-        predicted = self._predict(sample, t, new is not None, target, prob, calibrate=True)
+        predicted = self._predict(frame, t, new is not None, target, prob, calibrate=True)
         return draw_curves(predicted, owners, times, read.y, ax)
 
     def covariance(self, t: Any = None, calibrate: bool = True) -> xr.DataArray:
@@ -102,7 +102,7 @@ class Predicting(Checking):
                 covariance of dense ones. False gives the curve effect's own covariance.
         """
         self._need_effect("covariance")
-        grid = self._target.grid(t)
+        grid = self._estimand.grid(t)
         if len(grid.t) > MOST_JOINT:
             raise ValueError(
                 f"covariance takes at most {MOST_JOINT:,} points, and t has {len(grid.t):,}. "
@@ -113,14 +113,14 @@ class Predicting(Checking):
         first = grid.label({"covariance": matrix.diagonal()}, {})["covariance"]
         other = first.rename({name: f"{name}_other" for name in {*first.dims, *first.coords}})
         dims, coords = first.dims + other.dims, {**first.coords, **other.coords}
-        about = {"long_name": f"covariance of {self._target.name}"}
+        about = {"long_name": f"covariance of {self._estimand.name}"}
         return xr.DataArray(matrix.reshape(first.shape * 2), coords, dims, "covariance", about)
 
     def plot_covariance(self, t: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `covariance` as a heat map."""
         from bayesmean.plots.curves import draw_covariance
 
-        self._target.axis("plot_covariance")
+        self._estimand.axis("plot_covariance")
         return draw_covariance(self.covariance(t), ax)
 
     def components(self, k: int | None = None) -> xr.Dataset:
@@ -137,33 +137,33 @@ class Predicting(Checking):
             of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
         """
         self._need_smoothing("components")
-        sample = self._whole("components")
+        frame = self._whole("components")
         with task("Finding the components"):
             found, t, weights = self._components(k)
-            asked = Trajectories(self._solution, self._states(), sample)
+            asked = Trajectories(self._solution, self._states(), frame)
             score, variance, _ = asked.scores(t, weights, self._solution.longest)
         dims, sd = ("curve", "component"), np.sqrt(variance.clip(0))
-        found = found.assign_coords(curve=("curve", sample.labels))
+        found = found.assign_coords(curve=("curve", frame.labels))
         return found.assign(score=(dims, score * self._scale), score_sd=(dims, sd * self._scale))
 
     def plot_components(self, k: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw how a curve departs from the mean at a score of one sd on each of `components`."""
         from bayesmean.plots.curves import draw_components
 
-        self._target.axis("plot_components")
+        self._estimand.axis("plot_components")
         with task("Finding the components"):
             return draw_components(self._components(k)[0], ax)
 
-    def _subjects(self, new: Any, curves: Any) -> Sample:
+    def _subjects(self, new: Any, curves: Any) -> ModelFrame:
         if new is None:
             return chosen(self._whole("predict without new="), curves)
         if curves is not None:
             raise ValueError("curves chooses among the fitted curves. With new, leave it out.")
-        sample = newcomers(self._target.schema, new)
-        return sample if self._noise is None else self._noise.weigh(sample)
+        frame = newcomers(self._estimand.schema, new)
+        return frame if self._noise is None else self._noise.weigh(frame)
 
     def _predict(
-        self, sample: Sample, t: Any, new: bool, target: str, prob: float, calibrate: bool
+        self, frame: ModelFrame, t: Any, new: bool, target: str, prob: float, calibrate: bool
     ) -> xr.Dataset:
         if target not in ("curve", "reading"):
             raise ValueError(
@@ -173,39 +173,43 @@ class Predicting(Checking):
             self._need_effect('predict with target="curve"', ', or pass target="reading"')
         self._need_smoothing("predict")
         check_prob(prob)
-        grid = self._target.grid(t)
+        grid = self._estimand.grid(t)
         if not len(grid.t):
             raise ValueError("t is empty. Give at least one time, or None for a grid.")
-        if sample.n * len(grid.t) > MOST_PREDICTED:
+        if frame.n * len(grid.t) > MOST_PREDICTED:
             raise ValueError(
-                f"{sample.n:,} curves at {len(grid.t):,} points are more than the limit of "
+                f"{frame.n:,} curves at {len(grid.t):,} points are more than the limit of "
                 f"{MOST_PREDICTED:,} values. Pass fewer points as t, or fewer subjects as "
                 f"{'new' if new else 'curves'}."
             )
         with task("Predicting"):
-            belief = self._belief(sample, grid.t, new, target == "reading", calibrate)
-        band = grid.band(belief, {"curve": sample.labels}, prob, False, self._target.name)
-        band["curve"].attrs["long_name"] = sample.schema.curve_name or "curve"
+            distribution = self._distribution(frame, grid.t, new, target == "reading", calibrate)
+        band = grid.band(distribution, {"curve": frame.labels}, prob, False, self._estimand.name)
+        band["curve"].attrs["long_name"] = frame.schema.curve_name or "curve"
         return band.assign_attrs(target=target)
 
-    def _belief(
-        self, sample: Sample, t: Floats, new: bool, noisy: bool, calibrate: bool
+    def _distribution(
+        self, frame: ModelFrame, t: Floats, new: bool, noisy: bool, calibrate: bool
     ) -> Pointwise:
         """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
         solution = self._solution
         variation = self._variation_if(calibrate)
-        curves_less_terms = max(solution.survey.n - solution.model.mean.terms, 1)
+        curves_less_terms = max(solution.descriptives.n - solution.model.mean.terms, 1)
         freedom = np.array(curves_less_terms if variation else np.inf)
         if self.curve_effect is None:
-            estimate, variance = self._means_of(sample, t, calibrate)
-            seen = variation.noise.variance(t, sample.schema.periodic) if variation else 1.0
+            estimate, variance = self._means_of(frame, t, calibrate)
+            seen = variation.noise.variance(t, frame.schema.periodic) if variation else 1.0
             return Pointwise(estimate, (variance + seen * self._noise_variance(t)).ravel(), freedom)
 
         states = self._states()
-        if variation and solution.theta_covariance is not None and solution.survey.size <= _FEW:
+        if (
+            variation
+            and solution.theta_covariance is not None
+            and solution.descriptives.size <= _FEW
+        ):
             states = [State.with_errors(solution, solution.theta_covariance)]
         asked, noise = (
-            Trajectories(solution, states, sample, variation),
+            Trajectories(solution, states, frame, variation),
             noisy * self._noise_shape(t),
         )
         found = asked.new(t, noise) if new else asked.observed(t, noise, self._solution.longest)
@@ -214,21 +218,23 @@ class Predicting(Checking):
         estimate = solution.standard.centre + self._scale * found[0]
         return Pointwise(estimate, self._scale**2 * found[1].ravel(), freedom)
 
-    def _means_of(self, sample: Sample, t: Floats, calibrate: bool) -> tuple[Floats, Floats]:
+    def _means_of(self, frame: ModelFrame, t: Floats, calibrate: bool) -> tuple[Floats, Floats]:
         """Without a curve effect a subject's own readings add nothing to the mean's band."""
-        loadings = conditions(sample, self._solution.model.mean)
+        loadings = conditions(frame, self._solution.model.mean)
         distinct, kind = np.unique(loadings, axis=0, return_inverse=True)
-        beliefs = [
-            replace(self._target, loadings=some).belief(t, 0, False, calibrate)
+        distributions = [
+            replace(self._estimand, loadings=some).distribution(t, 0, False, calibrate)
             for some in np.array_split(distinct, 1 + len(distinct) // _MEANS_AT_ONCE)
         ]
-        estimate, sd = np.hstack([[belief.estimate, belief.sd] for belief in beliefs])
+        estimate, sd = np.hstack(
+            [[distribution.estimate, distribution.sd] for distribution in distributions]
+        )
         return estimate[kind.ravel()], sd[kind.ravel()] ** 2
 
     def _components(self, k: int | None) -> tuple[xr.Dataset, Floats, Floats]:
         """The components, their (q, d) grid, and the (q, k) weights that give scores from it."""
         self._need_effect("components")
-        grid = Grid.of(self._target.schema.axes, None)
+        grid = Grid.of(self._estimand.schema.axes, None)
         weights = principal.averaging_weights(list(grid.sizes.values()))
         matrix = self._covariance(grid.t, calibrate=True)
         variances, functions = principal.components(matrix, weights)
@@ -241,7 +247,7 @@ class Predicting(Checking):
                 f"that the curve effect {self.curve_effect} has here, not {k!r}."
             )
         numbers = {"component": pd.RangeIndex(1, k + 1)}
-        found = grid.label({"function": functions.T[:k]}, numbers, long_name=self._target.name)
+        found = grid.label({"function": functions.T[:k]}, numbers, long_name=self._estimand.name)
         found = found.assign(variance=("component", variances[:k]), share=("component", shares[:k]))
         return found, grid.t, weights[:, None] * functions[:, :k]
 
@@ -252,7 +258,7 @@ class Predicting(Checking):
 
     def _variation_if(self, calibrate: bool) -> Variation | None:
         """Answers from draws are the posterior's own, so only an exact fit is corrected."""
-        return self._variation if calibrate and self._target.source is self._solution else None
+        return self._variation if calibrate and self._estimand.estimator is self._solution else None
 
     @cached_property
     def _variation(self) -> Variation:

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmean.data import Sample, Schema
+from bayesmean.data import ModelFrame, Schema
 from bayesmean.data.lookup import Lookup
 from bayesmean.solvers.dense import MOST_READINGS
 
 
-def chosen(sample: Sample, labels: Any) -> Sample:
+def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
     """The curves with one label or a list of them, in that order; for None, all."""
     if labels is None:
-        return sample
+        return frame
     one = isinstance(labels, tuple) or not pd.api.types.is_list_like(labels)
     wanted = pd.Index([labels] if one else list(labels), tupleize_cols=False).unique()
     if not len(wanted):
         raise ValueError("curves is empty. Give at least one label, or None for all curves.")
-    ids = sample.labels.get_indexer(wanted)
+    ids = frame.labels.get_indexer(wanted)
     if (ids < 0).any():
         raise ValueError(
             f"curves holds {wanted[ids < 0].tolist()[0]!r}, which is not among the fitted curves, "
-            f"such as {sample.labels[:3].tolist()}. For another subject pass its readings as new."
+            f"such as {frame.labels[:3].tolist()}. For another subject pass its readings as new."
         )
-    curves = replace(sample.curves(ids), ids=np.arange(len(ids)))
-    return replace(sample, parts=(curves,), labels=sample.labels[ids], source_rows=None)
+    curves = replace(frame.curves(ids), ids=np.arange(len(ids)))
+    return replace(frame, parts=(curves,), labels=frame.labels[ids], source_rows=None)
 
 
-def newcomers(schema: Schema, new: Any) -> Sample:
+def newcomers(schema: Schema, new: Any) -> ModelFrame:
     """New subjects, from a table of their readings or from one that only describes them."""
     if isinstance(new, Mapping):
         scalars = all(np.ndim(value) == 0 for value in new.values())
@@ -47,16 +47,16 @@ def newcomers(schema: Schema, new: Any) -> Sample:
             f"new lacks the columns {absent}. Readings need their time, value, group and "
             "covariates, under the names that the fit has for them."
         )
-    sample = schema.encode(new)
-    if (longest := sample.sizes.max()) > MOST_READINGS:
+    frame = schema.encode(new)
+    if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "
             "Average neighbouring readings, or include the subject in the fit."
         )
-    return sample
+    return frame
 
 
-def _without_readings(schema: Schema, lookup: Lookup) -> Sample:
+def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     """A subject for each row, or for each group if there is one row and it names none."""
     covariates = [term.name for term in schema.coding.terms]
     known = [name for name in (schema.curve_name, schema.group_name, *covariates) if name]

@@ -14,18 +14,18 @@ import pandas as pd
 from bayesmean.data import (
     Curves,
     Design,
-    Excerpt,
+    ModelFrame,
     Panel,
-    Sample,
+    RemoteFrame,
     Schema,
     index_from_json,
     index_to_json,
 )
 from bayesmean.inference.calibration import Calibration
+from bayesmean.inference.descriptives import Descriptives
 from bayesmean.inference.noise_shape import NoiseShape
 from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
-from bayesmean.inference.survey import Survey
 from bayesmean.model.effects import Matern, Polynomial, Spline, Sum
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean
@@ -44,13 +44,16 @@ _BASIS = {name: name for name in ("prior", "knots", "precision", "transform", "s
 #: Each stored kind: its class, and the stored names of its attributes. For a dataclass, only
 #: the names that differ are listed.
 _KINDS: dict[str, tuple[type, dict[str, str]]] = {
-    "readings": (Sample, {}),
-    "excerpt of readings": (Excerpt, {}),
+    "readings": (ModelFrame, {}),
+    "excerpt of readings": (RemoteFrame, {}),
     "curves": (Curves, {}),
     "panel": (Panel, {}),
     "design": (Design, {"x": "covariates"}),
-    "solution": (Solution, {"theta": "hyperparameters", "standard": "standardisation"}),
-    "survey": (Survey, {"sample": "distinct_times"}),
+    "solution": (
+        Solution,
+        {"theta": "hyperparameters", "standard": "standardisation", "descriptives": "survey"},
+    ),
+    "survey": (Descriptives, {"points": "distinct_times"}),
     "standardisation": (Standard, {}),
     "model": (Model, {}),
     "mean": (Mean, {}),

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from bayesmean._runtime import task
-from bayesmean.data import Excerpt, Sample
+from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.inference.estimation import Lam, densely
 from bayesmean.inference.noise_shape import NoiseShape
 from bayesmean.inference.singles.variation import Variation
@@ -23,7 +23,7 @@ class Saving(Fitted):
 
         A file at ``path`` is replaced, and stays whole if saving fails.
         """
-        if self._target.source is not self._solution:
+        if self._estimand.estimator is not self._solution:
             raise ValueError(
                 "This fit answers from PyMC draws, which its file cannot hold. Save the two apart: "
                 "the original fit with fit.save(path), and the draws with idata.to_netcdf(path)."
@@ -31,8 +31,8 @@ class Saving(Fitted):
         solution, packer = self._solution, Packer()
         if isinstance(solution.posterior, DensePosterior):  # N x N, and quick to compute again
             solution = replace(solution, posterior=None)  # type: ignore[arg-type]
-        readings = self._sample
-        if isinstance(readings, Sample):
+        readings = self._frame
+        if isinstance(readings, ModelFrame):
             readings = replace(self._whole("save"), borrowed=None)
         parts = {
             "readings": readings,
@@ -47,7 +47,7 @@ class Saving(Fitted):
 
 def saved_parts(
     path: str | os.PathLike[str],
-) -> tuple[Sample | Excerpt, Solution, Lam, NoiseShape | None, Variation | None]:
+) -> tuple[ModelFrame | RemoteFrame, Solution, Lam, NoiseShape | None, Variation | None]:
     """The parts of a fit, in the order in which `Saving.save` writes them."""
     contents, arrays = netcdf.read(path)
     unpacker = Unpacker(arrays)
@@ -58,8 +58,8 @@ def saved_parts(
             f"{os.fspath(path)!r} holds something that this bayesmean does not know: {error}. "
             "Upgrade bayesmean."
         ) from error
-    sample, solution = parts["readings"], parts["solution"]
+    frame, solution = parts["readings"], parts["solution"]
     if solution.posterior is None:
         with task("Loading"):
-            solution = densely(solution, sample.curves())
-    return sample, solution, parts["lam"], parts.get("noise"), parts.get("variation")
+            solution = densely(solution, frame.curves())
+    return frame, solution, parts["lam"], parts.get("noise"), parts.get("variation")

@@ -17,7 +17,7 @@ _MOST_ROWS = 1000  # of a matrix, read to find its scale
 
 
 @dataclass(frozen=True)
-class Survey:
+class Descriptives:
     """Summaries of some curves, which add up to the summaries of all.
 
     Attributes:
@@ -26,7 +26,7 @@ class Survey:
         longest: the largest m_i.
         group_curves: (groups,) how many curves have a reading in each group.
         centre, variance: of y.
-        sample: (k, d) the distinct points or, past 8,192, those of them that hash lowest.
+        points: (k, d) the distinct points or, past 8,192, those of them that hash lowest.
         low, high: (d,) the extremes of the points.
         schedule: a hash of the points of one curve, if all curves have the same; otherwise 0.
     """
@@ -38,14 +38,14 @@ class Survey:
     group_curves: Ints
     centre: float
     variance: float
-    sample: Floats
+    points: Floats
     low: Floats
     high: Floats
     schedule: int = 0
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "Descriptives") -> "Descriptives":
         share, gap = other.size / (self.size + other.size), other.centre - self.centre
-        return Survey(
+        return Descriptives(
             self.n + other.n,
             self.size + other.size,
             self.inverse_sizes + other.inverse_sizes,
@@ -53,7 +53,7 @@ class Survey:
             self.group_curves + other.group_curves,
             self.centre + share * gap,
             (1 - share) * (self.variance + share * gap**2) + share * other.variance,
-            _sketch(np.vstack([self.sample, other.sample])),
+            _sketch(np.vstack([self.points, other.points])),
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
             self.schedule if self.schedule == other.schedule else 0,
@@ -61,8 +61,8 @@ class Survey:
 
     @property
     def complete(self) -> bool:
-        """Whether ``sample`` holds every distinct point."""
-        return len(self.sample) < _MOST_POINTS
+        """Whether ``points`` holds every distinct point."""
+        return len(self.points) < _MOST_POINTS
 
     @property
     def harmonic_size(self) -> float:
@@ -73,7 +73,7 @@ class Survey:
     def common(self) -> bool:
         """Whether every curve has a reading at every distinct point."""
         if self.complete:
-            return self.harmonic_size >= len(self.sample) - 1e-6
+            return self.harmonic_size >= len(self.points) - 1e-6
         return self.schedule != 0
 
     def standard(self, equalise: bool) -> Standard:
@@ -82,20 +82,20 @@ class Survey:
         return Standard(self.centre, float(scale), self.size / self.n if equalise else None)
 
 
-def survey_of(groups: int, parts: Sequence[Part]) -> Survey:
+def describe(groups: int, parts: Sequence[Part]) -> Descriptives:
     """The survey of some parts, none of them empty."""
-    first, *rest = (_survey(part, groups) for part in parts)
+    first, *rest = (_descriptives(part, groups) for part in parts)
     return sum(rest, first)
 
 
-def _survey(part: Part, groups: int) -> Survey:
+def _descriptives(part: Part, groups: int) -> Descriptives:
     design, sizes = part.design, part.sizes
     if isinstance(part, Panel):
         y = part.values(slice(None, None, 1 + len(sizes) // _MOST_ROWS))
         group_curves = len(sizes) * (np.bincount(design.group, minlength=groups) > 0)
     else:
         y, group_curves = part.y, _group_curves(part, groups)
-    return Survey(
+    return Descriptives(
         n=len(sizes),
         size=int(sizes.sum()),
         inverse_sizes=float((1 / sizes).sum()),
@@ -103,7 +103,7 @@ def _survey(part: Part, groups: int) -> Survey:
         group_curves=group_curves,
         centre=float(y.mean()),
         variance=float(y.var()),
-        sample=_sketch(design.t),
+        points=_sketch(design.t),
         low=design.t.min(axis=0),
         high=design.t.max(axis=0),
         schedule=_schedule(design.t, sizes),

@@ -69,12 +69,12 @@ class Schema:
         """Whether time is a cycle."""
         return self.axes[0].periodic
 
-    def encode(self, table: Any) -> "Sample":
+    def encode(self, table: Any) -> "ModelFrame":
         """New long data, with the fitted column names, on the fitted scales.
 
         Without the curve column the table is one subject, labelled 0, and without the weights
         column each reading has the average weight. Times may lie outside the domain. A subject
-        with no usable reading is kept: see ``Sample.unread``.
+        with no usable reading is kept: see ``ModelFrame.unread``.
         """
         lookup = Lookup(table)
         t = [lookup.get(axis.name, "t") for axis in self.axes]
@@ -105,7 +105,7 @@ class Schema:
             ids = rows.curve.used()
         return self.assemble(replace(rows, curve=ids))
 
-    def assemble(self, table: Table) -> "Sample":
+    def assemble(self, table: Table) -> "ModelFrame":
         """The usable rows of a parsed table as sorted curves, keeping all its curve labels."""
         used = table.used()
         rows = np.flatnonzero(table.usable)
@@ -126,7 +126,7 @@ class Schema:
         design = Design(t, weight, *self.code(conditions))
         ids = np.flatnonzero(sizes)
         unread = np.flatnonzero(sizes == 0)
-        return Sample(
+        return ModelFrame(
             self,
             (Curves(design, y, sizes[ids], ids),),
             labels.rename(self.curve_name),
@@ -202,7 +202,7 @@ class Schema:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ModelFrame:
     """n curves with N readings in all, checked and on the unit scale.
 
     Attributes:

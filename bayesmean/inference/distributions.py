@@ -14,7 +14,7 @@ _SIMULATIONS = 8000
 _LEVELS = (np.arange(500) + 0.5) / 500
 
 
-class Belief(Protocol):
+class Distribution(Protocol):
     """A distribution of L functions at q points.
 
     Attributes:
@@ -36,17 +36,17 @@ class Belief(Protocol):
     def p_value(self) -> Floats:
         """(L,) one less the level at which the simultaneous band just holds zero everywhere."""
 
-    def rescaled(self, offset: Floats, factor: float) -> "Belief":
+    def rescaled(self, offset: Floats, factor: float) -> "Distribution":
         """The belief about ``offset + factor * values``, for (L, 1) offsets and factor > 0."""
 
-    def summed(self, weights: Floats) -> "Belief":
+    def summed(self, weights: Floats) -> "Distribution":
         """The belief about each function's sum with these (q,) weights."""
 
 
-class Source(Protocol):
+class Estimator(Protocol):
     """Whatever can answer queries about the mean: an exact fit, draws, or an average of curves."""
 
-    def belief(self, query: Query, joint: bool, calibrate: bool) -> Belief:
+    def distribution(self, query: Query, joint: bool, calibrate: bool) -> Distribution:
         """The queried values, standardised; ``joint`` is needed for more than pointwise bands."""
 
 

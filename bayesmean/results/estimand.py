@@ -9,7 +9,7 @@ import pandas as pd
 from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Schema
-from bayesmean.inference.belief import Belief, Source
+from bayesmean.inference.distributions import Distribution, Estimator
 from bayesmean.inference.solution import Solution
 from bayesmean.model.mean import Query
 from bayesmean.results.grid import Grid
@@ -19,11 +19,11 @@ MOST_JOINT = 6_000
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Estimand:
     """L functions of time, with all that is needed to give them in the user's units.
 
     Attributes:
-        source: who answers: the solution itself, or draws from PyMC.
+        estimator: who answers: the solution itself, or draws from PyMC.
         loadings: (L, J) the weight of each term of the mean in each function.
         groups: the label of each function; None if there is only one and it needs none.
         name: what the values are, for axis labels.
@@ -31,7 +31,7 @@ class Target:
 
     schema: Schema
     solution: Solution
-    source: Source
+    estimator: Estimator
     loadings: Floats
     groups: pd.Index | None
     name: str
@@ -64,7 +64,7 @@ class Target:
         power = ("", "", "²", "³")[deriv]
         return f"d{power}({self.name}) / d({axis.unit or axis.name}){power}"
 
-    def belief(self, t: Floats, deriv: int, joint: bool, calibrate: bool) -> Belief:
+    def distribution(self, t: Floats, deriv: int, joint: bool, calibrate: bool) -> Distribution:
         """The functions at (q, d) points of the unit scale, in the user's units."""
         self._check(deriv)
         query, standard = Query(t, self.loadings, deriv), self.solution.standard
@@ -76,10 +76,10 @@ class Target:
                 f"group, and this asks for {len(query):,}. Pass fewer points as t."
             )
         with task("Computing bands"):
-            belief = self.source.belief(query, joint, calibrate)
+            distribution = self.estimator.distribution(query, joint, calibrate)
         level = self.loadings[:, : self.solution.model.mean.groups].sum(axis=1, keepdims=True)
         factor = standard.scale / self.schema.axes[0].length ** deriv
-        return belief.rescaled(level * standard.centre * (deriv == 0), factor)
+        return distribution.rescaled(level * standard.centre * (deriv == 0), factor)
 
     def _check(self, deriv: object) -> None:
         order = self.solution.model.mean.prior.order

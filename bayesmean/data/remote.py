@@ -8,12 +8,12 @@ import numpy as np
 
 from bayesmean._types import Ints
 from bayesmean.data.curves import Curves
-from bayesmean.data.sample import Sample, Schema
+from bayesmean.data.frame import ModelFrame, Schema
 
 
 @dataclass(frozen=True, eq=False)
-class Excerpt:
-    """The counts of a `Sample` that was never in one place, and a few of its curves to draw.
+class RemoteFrame:
+    """The counts of a `ModelFrame` that was never in one place, and a few of its curves to draw.
 
     Attributes:
         few: a fair choice of the curves, the long ones thinned.
@@ -32,12 +32,12 @@ class Excerpt:
         return self.few.take(np.arange(count) * kept // count)
 
 
-def whole(sample: Sample | Excerpt, purpose: str) -> Sample:
-    """The sample, for a purpose that needs all the readings as they were fitted."""
-    if isinstance(sample, Excerpt):
+def whole(frame: ModelFrame | RemoteFrame, purpose: str) -> ModelFrame:
+    """The frame, for a purpose that needs all the readings as they were fitted."""
+    if isinstance(frame, RemoteFrame):
         refuse_dask(purpose)
-    sample.check_unchanged(purpose)
-    return sample
+    frame.check_unchanged(purpose)
+    return frame
 
 
 def refuse_dask(purpose: str) -> NoReturn:
