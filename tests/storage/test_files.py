@@ -1,37 +1,26 @@
 import os
-import runpy
 import stat
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 
 import bayesmean as bm
 from bayesmean.results.storage import netcdf
 
-HERE = Path(__file__).parent
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
 
 
 @pytest.fixture(scope="module")
-def fit():
-    return bm.load(HERE / "version-1.nc")
+def fit(released):
+    return released("zoned-dates")
 
 
 @pytest.fixture
 def path(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     return tmp_path / "fit.nc"
-
-
-def test_a_version_1_file_gives_the_answers_it_gave(fit):
-    found = runpy.run_path(HERE / "make_version_1.py")["answers"](fit)
-    expected = pd.read_csv(HERE / "version-1.csv", index_col=[0, 1])
-    assert [(group, str(time)) for group, time in found.index] == expected.index.tolist()
-    np.testing.assert_allclose(found[expected.columns], expected, rtol=1e-6)
 
 
 def test_the_file_is_ordinary_netcdf(fit, path):
