@@ -1,5 +1,8 @@
+import errno
 import os
 import stat
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +13,21 @@ import bayesmean as bm
 from bayesmean.results.storage import netcdf
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
+root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="gives files away")
+
+FULL_DISK = """
+import gc, resource, sys
+import bayesmean as bm
+
+fit = bm.load(sys.argv[1])
+for room in (0, 1000, 20_000, 60_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        fit.save(sys.argv[1])
+    except OSError as error:
+        print(error.errno)
+    gc.collect()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +45,13 @@ def test_the_file_is_ordinary_netcdf(fit, path):
     with xr.open_datatree(path, engine="h5netcdf") as tree:
         assert tree.attrs["format_version"] == 1
         np.testing.assert_array_equal(tree["solution/hyperparameters"], fit._solution.theta)
+
+
+def test_reading_gives_the_version_and_what_was_written(path):
+    netcdf.write(path, {"a": [1, None]}, {"/b/c": np.arange(3.0)})
+    np.testing.assert_equal(
+        netcdf.read(path), (netcdf.FORMAT_VERSION, {"a": [1, None]}, {"/b/c": np.arange(3.0)})
+    )
 
 
 def test_any_flipped_bit_or_lost_tail_is_noticed(path):
@@ -66,6 +91,23 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(fit, path, monkeypat
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
 
 
+@posix
+def test_a_disk_that_fills_up_raises_an_error_and_python_lives_on(path):
+    before = path.read_bytes()
+    ran = subprocess.run([sys.executable, "-c", FULL_DISK, path], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr, ran.stdout.split()) == (0, "", [str(errno.EFBIG)] * 4)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_the_file_is_made_in_the_folder_whose_access_it_should_inherit(fit, path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        os, "fsync", lambda _: seen.extend(map(os.path.isfile, path.parent.iterdir()))
+    )
+    fit.save(path)
+    assert seen == [True, True]
+
+
 def test_bad_destinations_are_named(fit, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no folder .*absent"):
         fit.save(tmp_path / "absent" / "fit.nc")
@@ -80,6 +122,29 @@ def test_permissions_follow_the_umask_or_the_replaced_file(fit, path):
     path.chmod(0o600)
     fit.save(path)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@root
+def test_a_replaced_file_keeps_its_owner_and_group_and_gets_a_new_date(fit, path):
+    os.chown(path, 1234, 5678)
+    os.utime(path, (0, 0))
+    path.chmod(0o640)
+    fit.save(path)
+    found = path.stat()
+    assert (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)) == (1234, 5678, 0o640)
+    assert found.st_mtime > 0
+
+
+@root
+def test_a_group_that_cannot_be_kept_does_not_hand_its_rights_to_another(fit, path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    os.chown(path, -1, 5678)
+    path.chmod(0o664)
+    monkeypatch.setattr(os, "chown", refuse)
+    fit.save(path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o644
 
 
 @posix

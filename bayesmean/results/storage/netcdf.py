@@ -1,11 +1,15 @@
 """The file that holds a fit: netCDF, written whole or not at all, and sealed with a checksum."""
 
 import hashlib
+import io
 import json
 import os
+import secrets
 import shutil
+import stat
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, TypeAlias
 
 from numpy.typing import NDArray
@@ -27,39 +31,34 @@ def write(path: str | os.PathLike[str], contents: object, arrays: Arrays) -> Non
     import h5netcdf
 
     target = _destination(path)
-    with TemporaryDirectory(prefix=".bayesmean-", dir=target.parent) as private:
-        draft = Path(private, "draft.nc")
-        with h5netcdf.File(draft, "w") as netcdf:
-            netcdf.attrs["format"] = "bayesmean fit"
-            netcdf.attrs["format_version"] = FORMAT_VERSION
-            netcdf.attrs["contents"] = json.dumps(contents, allow_nan=False)
-            for name, array in arrays.items():
-                dims = tuple(f"{name.rpartition('/')[2]}_{k}" for k in range(array.ndim))
-                dtype = kind if (kind := array.dtype.str[1:]) in _NETCDF_TYPES else "f8"
-                netcdf.create_variable(name, dims, data=array.astype(dtype, copy=False))
-        with draft.open("r+b") as file:
-            file.write(_seal(file, draft.stat().st_size))
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    # HDF5 never meets the disk: after a failed write it takes the interpreter down as it closes.
+    image = io.BytesIO()
+    with h5netcdf.File(image, "w") as netcdf:
+        netcdf.attrs["format"] = "bayesmean fit"
+        netcdf.attrs["format_version"] = FORMAT_VERSION
+        netcdf.attrs["contents"] = json.dumps(contents, allow_nan=False)
+        for name, array in arrays.items():
+            dims = tuple(f"{name.rpartition('/')[2]}_{k}" for k in range(array.ndim))
+            dtype = kind if (kind := array.dtype.str[1:]) in _NETCDF_TYPES else "f8"
+            netcdf.create_variable(name, dims, data=array.astype(dtype, copy=False))
+    image.write(_seal(image, image.seek(0, os.SEEK_END)))
+    _replace(target, image.getbuffer())
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Any, Arrays]:
-    """What `write` was given, if the file is intact and of a version that is known."""
+def read(path: str | os.PathLike[str]) -> tuple[int, Any, Arrays]:
+    """The format version and what `write` was given, if the file is intact and not too new."""
     import h5netcdf
 
     source = Path(path).expanduser()
     with source.open("rb") as file:
         _check_seal(file, str(source))
         with h5netcdf.File(file, "r") as netcdf:
-            if (version := netcdf.attrs["format_version"]) > FORMAT_VERSION:
+            if (version := int(netcdf.attrs["format_version"])) > FORMAT_VERSION:
                 raise ValueError(
                     f"{str(source)!r} has format version {version}, and this bayesmean reads up "
                     f"to version {FORMAT_VERSION}. Upgrade bayesmean."
                 )
-            return json.loads(netcdf.attrs["contents"]), _variables(netcdf)
+            return version, json.loads(netcdf.attrs["contents"]), _variables(netcdf)
 
 
 def _destination(path: str | os.PathLike[str]) -> Path:
@@ -72,6 +71,36 @@ def _destination(path: str | os.PathLike[str]) -> Path:
     if not os.access(target if target.exists() else target.parent, os.W_OK):
         raise PermissionError(f"{str(target)!r} cannot be written to. Save under another path.")
     return target
+
+
+def _replace(target: Path, data: memoryview) -> None:
+    """Write a draft beside the target, where it inherits what the target would, and rename it."""
+    draft, replacing = target.with_name(f".bayesmean-{secrets.token_hex(8)}"), target.exists()
+    opener = partial(os.open, mode=0o600 if replacing else 0o666)
+    try:
+        with open(draft, "xb", opener=opener) as file:
+            if replacing:
+                _pass_on_access(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _pass_on_access(old: Path, new: Path) -> None:
+    """Give a new file the group, permissions and owner of an old one, as far as this user may."""
+    wanted, found = old.stat(), new.stat()
+    if found.st_gid != wanted.st_gid:
+        with suppress(OSError):
+            os.chown(new, -1, wanted.st_gid)
+    shutil.copystat(old, new)
+    if new.stat().st_gid != wanted.st_gid:  # another group gets no more than everyone had
+        new.chmod(wanted.st_mode & ~stat.S_IRWXG | (wanted.st_mode & stat.S_IRWXO) << 3)
+    if found.st_uid != wanted.st_uid:
+        with suppress(OSError):
+            os.chown(new, wanted.st_uid, -1)
 
 
 def _seal(file: BinaryIO, length: int) -> bytes:

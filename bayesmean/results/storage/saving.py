@@ -49,7 +49,7 @@ def saved_parts(
     path: str | os.PathLike[str],
 ) -> tuple[ModelFrame | RemoteFrame, Solution, Lam, NoiseShape | None, Variation | None]:
     """The parts of a fit, in the order in which `Saving.save` writes them."""
-    contents, arrays = netcdf.read(path)
+    _, contents, arrays = netcdf.read(path)
     unpacker = Unpacker(arrays)
     try:
         parts = {name: unpacker.unpack(part, f"/{name}") for name, part in contents.items()}
