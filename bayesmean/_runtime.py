@@ -1,13 +1,16 @@
 """What every long computation runs under: one BLAS thread, and a progress bar once it is slow."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from threading import Lock, Thread
 from typing import Any, ClassVar
 
+import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
@@ -24,6 +27,25 @@ class _Task:
     shown: ClassVar[bool] = True
 
 
+@dataclass
+class Overlap:
+    """The calls, from any thread, that now run under one setting of this process.
+
+    Attributes:
+        first: what the earliest of them made the setting with, which alone knows the user's value.
+    """
+
+    lock: Lock = field(default_factory=Lock)
+    calls: int = 0
+    first: Any = None
+
+    @staticmethod
+    def of(setting: str) -> "Overlap":
+        """This process's own. A fork inherits locks, but not the threads that would free them."""
+        return _overlaps.setdefault((os.getpid(), setting), Overlap())
+
+
+_overlaps: dict[tuple[int, str], Overlap] = {}
 _current: ContextVar[_Task | None] = ContextVar("task", default=None)
 _controller = cache(ThreadpoolController)
 
@@ -38,6 +60,47 @@ def progress_shown() -> bool:
     return _Task.shown
 
 
+def usable_cores() -> int:
+    """The cores that this process was given, which may be fewer than the machine has."""
+    return int(numba.config.NUMBA_DEFAULT_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS for this thread's work, however that overlaps with the same in other threads.
+
+    Some libraries keep a limit for each thread, so every call sets and restores its own. Others
+    keep one for the process, which has to last from the first call in to the last call out.
+    """
+    overlap = Overlap.of("blas")
+    with overlap.lock:
+        own = _limit_blas().__enter__()
+        if not overlap.calls:
+            overlap.first = own
+        overlap.calls += 1
+    try:
+        yield
+    finally:
+        with overlap.lock:
+            overlap.calls -= 1
+            own.__exit__(None, None, None)
+            if own is overlap.first and overlap.calls:
+                _for_the_process_only(_limit_blas)
+            elif own is not overlap.first and not overlap.calls:
+                _for_the_process_only(overlap.first.restore_original_limits)
+
+
+def _limit_blas() -> Any:
+    return _controller().limit(limits=1, user_api="blas")
+
+
+def _for_the_process_only(change: Callable[[], object]) -> None:
+    """Change limits from a new thread, with which those that are a thread's own then end."""
+    thread = Thread(target=change)
+    thread.start()
+    thread.join()
+
+
 @contextmanager
 def task(label: str) -> Iterator[None]:
     """Run a public call. Threaded BLAS stalls on small matrices, so we thread over curves."""
@@ -50,7 +113,7 @@ def task(label: str) -> Iterator[None]:
     # pass pays again for the pages of its temporary arrays. The block itself is never touched.
     np.empty(30_000_000, dtype=np.uint8)
     try:
-        with _controller().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield
     finally:
         _current.reset(token)

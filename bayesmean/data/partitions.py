@@ -10,7 +10,7 @@ from operator import add
 from threading import current_thread
 from typing import Any, Generic, Self, TypeVar, cast
 
-from bayesmean._runtime import tick
+from bayesmean._runtime import one_blas_thread, tick, usable_cores
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -57,6 +57,12 @@ def through(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
     return piece
 
 
+def in_worker(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
+    """The same in another thread, which the caller's limit on BLAS need not reach."""
+    with one_blas_thread():
+        return through(steps, piece)
+
+
 class InMemory(Partitions[T]):
     """Partitions in this process, worked on by threads."""
 
@@ -66,8 +72,8 @@ class InMemory(Partitions[T]):
     def gather(self) -> list[T]:
         # A worker that waited for the pool it is in could wait for ever.
         alone = len(self.pieces) == 1 or current_thread().name.startswith(_WORKER)
-        apply = map if alone else _pool(os.getpid()).map
-        return [_ticked(result) for result in apply(partial(through, self.steps), self.pieces)]
+        apply, work = (map, through) if alone else (_pool(os.getpid()).map, in_worker)
+        return [_ticked(result) for result in apply(partial(work, self.steps), self.pieces)]
 
     def total(self) -> T:
         return reduce(add, self.gather())
@@ -76,7 +82,7 @@ class InMemory(Partitions[T]):
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """This process's threads. New ones would cost more than a small pass; a fork has none."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), _WORKER)
+    return ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), _WORKER)
 
 
 def _ticked(result: T) -> T:

@@ -11,7 +11,7 @@ from dask.base import persist
 from dask.delayed import delayed
 
 from bayesmean._runtime import tick
-from bayesmean.data.partitions import Partitions, through
+from bayesmean.data.partitions import Partitions, in_worker
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -74,7 +74,7 @@ def _computed(task: Any) -> Any:
 
 
 def _run(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
-    return through(steps, piece.piece if isinstance(piece, _Held) else piece)
+    return in_worker(steps, piece.piece if isinstance(piece, _Held) else piece)
 
 
 def _hold(steps: Sequence[Callable[[Any], Any]], piece: Any) -> _Held:
