@@ -15,6 +15,7 @@ from pymc.step_methods.hmc.integration import State
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
 from pymc.step_methods.step_sizes import DualAverageAdaptation
 
+from bayesmean._runtime import one_blas_thread
 from bayesmean._types import Floats
 from bayesmean.pymc.op import LogDensity
 
@@ -24,9 +25,17 @@ LONGEST_STEP = 1.1
 
 def nuts(density: LogDensity, size: int, target_accept: float) -> Any:
     """PyMC's NUTS with these steps, for the model in context, which has this density."""
-    step = pm.NUTS(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
+    step = _OnOneThread(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
     step.integrator, step.step_adapt = Turning(density), Capped(0.5 / size**0.25, target_accept)
     return step
+
+
+class _OnOneThread(pm.NUTS):
+    """Brings the limit on BLAS along to a spawned process, where PyMC's own would miss SciPy's."""
+
+    def step(self, point: Any) -> Any:
+        with one_blas_thread():
+            return super().step(point)
 
 
 class Capped(DualAverageAdaptation):

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from numba import njit
 from pymc.logprob.transforms import LogTransform
@@ -14,8 +13,9 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace
 
 from bayesmean._types import Bools, Floats
+from bayesmean.pymc.mode import uncompiled
 from bayesmean.pymc.op import LogDensity
-from bayesmean.pymc.priors import UNCOMPILED, Family, Prior, Priors
+from bayesmean.pymc.priors import Family, Prior, Priors
 from bayesmean.solvers.knot_space import Likelihood
 
 _NORMAL, _HALF_NORMAL, _HALF_CAUCHY = map(
@@ -55,7 +55,8 @@ class Marginal:
                 if priors.entries[k].name != f"lam{suffix}":
                     ratio = sigma * priors.tau_units[k] / values[k]
                     pm.Deterministic(f"lam{suffix}", ratio**2 / priors.model.size)
-            pm.Potential("y", LogDensity(self.log_likelihood)(pt.stack(values))[0])
+            floors = np.array([0.0 if entry.positive else entry.unit for entry in priors.entries])
+            pm.Potential("y", LogDensity(self.log_likelihood, floors)(pt.stack(values))[0])
         return model
 
     def log_density(self, u: Floats) -> tuple[float, Floats]:
@@ -166,7 +167,7 @@ class _Given:
         self.logged = [isinstance(transform, LogTransform) for transform in transforms]
         # An unbounded variable is sampled as it is, so it needs the scale that the others have.
         units = np.where([t is None for t in transforms], [entries[k].unit for k in self.places], 1)
-        with pytensor.config.change_flags(mode=UNCOMPILED):
+        with uncompiled():
             self.start = list(np.array(list(model.initial_point().values())) / units)
 
         u = pt.dvector("u")
@@ -175,4 +176,5 @@ class _Given:
         values, log_prior = graph_replace(stacked, inputs)
         terms = [values, pt.grad(values.sum(), u), log_prior, pt.grad(log_prior.sum(), u)]
         mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "BlasOpt")
-        self.terms = pm.compile([u], terms, mode=mode)
+        with uncompiled():
+            self.terms = pm.compile([u], terms, mode=mode)

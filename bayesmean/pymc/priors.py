@@ -22,11 +22,9 @@ from bayesmean.inference.search import bounds
 from bayesmean.inference.solution import Solution
 from bayesmean.model.model import Model
 from bayesmean.pymc.lengths import log_length
+from bayesmean.pymc.mode import uncompiled
 
 Family: TypeAlias = Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
-
-#: PyTensor's mode that runs a graph in Python, at once and with no compiler.
-UNCOMPILED = "FAST_COMPILE"
 
 
 @dataclass(frozen=True)
@@ -216,7 +214,8 @@ _FAMILIES: Mapping[str, Family] = {
 
 
 def _draw(distribution: Any, count: int, rng: np.random.Generator) -> Floats:
-    drawn = pm.draw(change_dist_size(distribution, count), random_seed=rng, mode=UNCOMPILED)
+    with uncompiled():
+        drawn = pm.draw(change_dist_size(distribution, count), random_seed=rng)
     return np.asarray(drawn, dtype=np.float64)
 
 

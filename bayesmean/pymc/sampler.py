@@ -1,6 +1,6 @@
 """NUTS over the hyperparameters: a pilot run that settles the coordinates, then the draws."""
 
-import os
+import multiprocessing
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ from typing import Any
 import arviz as az
 import numpy as np
 import pymc as pm
-import pytensor
 import xarray as xr
-from threadpoolctl import threadpool_limits
+from pymc.sampling.parallel import _initialize_multiprocessing_context
 from tqdm import tqdm
 
-from bayesmean._runtime import progress_shown
+from bayesmean._runtime import one_blas_thread, progress_shown, usable_cores
 from bayesmean._types import Floats
 from bayesmean.pymc.geometry import Geometry
 from bayesmean.pymc.integrator import nuts
+from bayesmean.pymc.interrupts import interruptible
+from bayesmean.pymc.mode import uncompiled
 from bayesmean.pymc.op import LogDensity
-from bayesmean.pymc.priors import UNCOMPILED
 
 _ROUND = 500  # draws in each chain between two looks at the diagnostics
 _MOST_ROUNDS = 4
@@ -52,6 +52,16 @@ class Settings:
         if self.nuts_sampler not in _ACCEPTANCE:
             raise ValueError(f'nuts_sampler must be "pymc" or "nutpie", not {self.nuts_sampler!r}.')
 
+    @property
+    def processes(self) -> int:
+        """How many chains run at once, which makes no difference to the draws."""
+        if multiprocessing.current_process().daemon:  # a pool's worker, which may start no others
+            return 1
+        # Unless it is forked, a process imports everything anew in each round, which takes
+        # longer than most chains do.
+        forked = _initialize_multiprocessing_context(None).get_start_method() == "fork"
+        return min(self.cores or (usable_cores() if forked else 1), self.chains)
+
 
 def sample(
     geometry: Geometry,
@@ -76,7 +86,7 @@ def sample(
     accept = settings.target_accept or _ACCEPT
     bar = tqdm(desc="Sampling", unit=" draws", leave=False, disable=not progress_shown())
     bar.total = settings.chains * (settings.tune + shape[1])
-    with bar, threadpool_limits(1, "blas"):
+    with bar, one_blas_thread():
         chains = _Chains(settings, rng, bar)
         start: Floats = rng.standard_normal((settings.chains, geometry.size))
         z, stats = chains.run(
@@ -147,7 +157,7 @@ class _Chains:
     ) -> tuple[Floats, xr.Dataset]:
         """(chains, draws, p) z and the statistics. The graph is one Op, so it runs uncompiled."""
         settings, done = self.settings, self.bar.n
-        with pm.Model(model=None):
+        with interruptible(), uncompiled(), pm.Model(model=None):
             z = pm.Flat("z", shape=geometry.size)
             density = LogDensity(geometry.log_density)
             pm.Potential("posterior", density(z)[0])
@@ -155,8 +165,8 @@ class _Chains:
                 "draws": draws,
                 "tune": tune,
                 "chains": settings.chains,
-                "cores": settings.cores or os.cpu_count(),
-                "random_seed": self.rng,
+                "cores": settings.processes,
+                "random_seed": self.rng.spawn(1)[0],  # PyMC copies it, so one would never advance
                 "nuts_sampler": settings.nuts_sampler,
                 "quiet": True,
                 "compute_convergence_checks": False,
@@ -164,13 +174,12 @@ class _Chains:
             if settings.nuts_sampler == "nutpie":
                 result = pm.sample(target_accept=accept, **shared)
             else:
-                with pytensor.config.change_flags(mode=UNCOMPILED):
-                    result = pm.sample(
-                        step=nuts(density, geometry.size, accept),
-                        initvals=[{"z": point} for point in start],
-                        callback=lambda **_: self.bar.update(),
-                        blas_cores=None,
-                        **shared,
-                    )
+                result = pm.sample(
+                    step=nuts(density, geometry.size, accept),
+                    initvals=[{"z": point} for point in start],
+                    callback=lambda **_: self.bar.update(),
+                    blas_cores=None,
+                    **shared,
+                )
         self.bar.update(done + settings.chains * (tune + draws) - self.bar.n)
         return result.posterior["z"].to_numpy(), xr.Dataset(dict(result.sample_stats.data_vars))
