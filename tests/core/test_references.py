@@ -2,7 +2,7 @@
 
 reference_splines.json holds fits of criterion (16), with time rescaled to [0, 1]. Those at a fixed
 lam are from mgcv's full-rank s(u, bs="tp", m=r). The REML fit is from mgcv's bs="cr" with a knot at
-every time, and its sd from gss's ssanova0.
+every time, and its sd from gss's ssanova0. reference_splines.R writes the file.
 """
 
 import json
