@@ -172,17 +172,29 @@ def test_loo_agrees_with_sampling_again_without_the_curve(briefly):
 
 
 def test_the_truth_ranks_uniformly_among_the_draws(briefly):
-    """A small simulation-based calibration; benchmarks/sbc.py has the large one."""
-    t, rng, ranks = np.linspace(0, 1, 12), np.random.default_rng(0), []
+    """A small simulation-based calibration; benchmarks/sbc.py has the large one.
+
+    So few ranks say little about width. The truth's squared distance from the posterior mean does:
+    in posterior variances it averages one, or four if the posterior is half as wide. Each counts
+    for at most nine, as the tails are heavy. The limits then err about once in 100 either way.
+    """
+    t, rng, ranks, squares = np.linspace(0, 1, 12), np.random.default_rng(0), [], []
     priors = {"tau": pm.LogNormal.dist(np.log(10), 1), "sigma": pm.LogNormal.dist(np.log(0.3), 1)}
-    for _ in range(8):
+    for _ in range(20):
         tau, sigma = rng.lognormal(np.log([10, 0.3]))
         mean = rng.multivariate_normal(t, tau**2 * bm.kernel(t, t))
         fit = bm.fit(t=t, y=rng.normal(mean, sigma), curve=None)
-        drawn = briefly(fit, 40, tune=20, priors=priors, t=t[5], seed=rng).posterior
-        truth = {"lam": sigma**2 / (12 * tau**2), "sigma": sigma, "mu": mean[5]}
-        ranks.append([float((drawn[name] < value).mean()) for name, value in truth.items()])
+        options = {"priors": priors, "t": t[1::4], "seed": rng, "log_likelihood": False}
+        drawn = briefly(fit, 60, tune=20, **options).posterior
+        logs = [np.log(drawn[name][0]) for name in ("lam", "tau", "sigma")]
+        truth = [*np.log([sigma**2 / (12 * tau**2), tau, sigma]), *mean[1::4]]
+        errors = np.column_stack([*logs, drawn["mu"][0]]) - truth
+        ranks.append((errors < 0).mean(axis=0))
+        squares.append(errors.mean(axis=0) ** 2 / errors.var(axis=0, ddof=1))
     assert stats.kstest(ranks, "uniform").pvalue.min() > 0.003
+    _, of_tau_and_sigma, of_mu = np.split(np.minimum(squares, 9), [1, 3], axis=1)
+    assert 0.4 < of_tau_and_sigma.mean() < 1.9
+    assert 0.4 < of_mu.mean() < 1.9
 
 
 def test_predictive_draws_have_the_models_mean_and_covariance(table, fit, held):
