@@ -10,9 +10,9 @@ from bayesmean.fitting import fit
 from bayesmean.inference.newton import ConvergenceError
 from bayesmean.loading import load
 from bayesmean.model.kernels import kernel
-from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.estimate import Contrast, Contrasts, Estimate
 from bayesmean.results.fit import Fit
-from bayesmean.results.idata import band
+from bayesmean.results.idata import band, p_value, stretches
 from bayesmean.results.plotting import plot_band
 from bayesmean.results.two_stage import TwoStage
 from bayesmean.staging import two_stage
@@ -21,6 +21,7 @@ from bayesmean.study.simulation import simulate, true_mean
 
 __all__ = [
     "Contrast",
+    "Contrasts",
     "ConvergenceError",
     "Estimate",
     "Fit",
@@ -32,11 +33,13 @@ __all__ = [
     "kernel",
     "load",
     "minimax_rate",
+    "p_value",
     "phase_boundary",
     "plot_band",
     "show_progress",
     "simulate",
     "smooth",
+    "stretches",
     "true_mean",
     "two_stage",
 ]

@@ -10,6 +10,7 @@ from bayesmean._runtime import task
 from bayesmean.data import REQUIRED, ModelFrame, RemoteFrame, Schema, on_dask, read, refuse_dask
 from bayesmean.data.batches import Batch, batches
 from bayesmean.data.partitions import Partitions
+from bayesmean.data.transform import transformed
 from bayesmean.inference.estimation import Lam, densely, estimate
 from bayesmean.inference.noise import fit_varying
 from bayesmean.inference.pilot import CollinearError
@@ -39,6 +40,7 @@ def fit(
     covariates: Any = None,
     weights: Any = None,
     noise: Literal["constant", "varying"] = "constant",
+    transform: Literal["log"] | None = None,
     domain: Any = None,
     period: Any = None,
     solver: Literal["auto", "dense"] = "auto",
@@ -68,6 +70,8 @@ def fit(
         covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time.
         weights: the relative precision of each reading.
         noise: "varying" lets the size of the noise change smoothly with time: see `Fit.noise_sd`.
+        transform: "log" models the logarithms of the readings. Answers are then geometric means
+            in the data's units, and contrasts are ratios.
         domain: (start, end) in the units of ``t``, or one pair for each axis. By default the
             data's range.
         period: the length of a cycle, over which the mean and the curves join smoothly.
@@ -78,14 +82,16 @@ def fit(
         ConvergenceError: if the search for the hyperparameters fails.
     """
     lam = _checked(lam, curve_effect, noise, solver)
+    if transform not in (None, "log"):
+        raise ValueError(f'transform must be None or "log", not {transform!r}.')
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
     arguments = columns | {"domain": domain, "period": period}
     if on_dask(data):
         if solver == "dense" or noise == "varying":
             refuse_dask('solver="dense"' if solver == "dense" else 'noise="varying"')
-        return _fit_on_dask(data, arguments, order, lam, curve_effect)
+        return _fit_on_dask(data, arguments, order, lam, curve_effect, transform)
     with task("Fitting"):
-        frame = read(data, **arguments)
+        frame = transformed(read(data, **arguments), transform)
         if solver == "dense" and frame.size > MOST_READINGS:
             raise ValueError(
                 f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
@@ -102,12 +108,17 @@ def fit(
 
 
 def _fit_on_dask(
-    data: Any, arguments: dict[str, Any], order: int, lam: Lam, effect: CurveEffect | str | None
+    data: Any,
+    arguments: dict[str, Any],
+    order: int,
+    lam: Lam,
+    effect: CurveEffect | str | None,
+    transform: str | None,
 ) -> Fit:
     from bayesmean.data.dask.spread import read_spread
 
     with task("Fitting"):
-        remote, spread = read_spread(data, arguments)
+        remote, spread = read_spread(data, arguments, transform)
         solution = _solve(_model(remote, order, effect), lam, remote, spread)
         variation = Variation.of(solution, spread)
     return Fit._of(remote, solution, lam, None, variation)

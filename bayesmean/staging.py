@@ -16,6 +16,7 @@ _NOT_TAKEN = {
     "covariates": "a plain average of curves adjusts for nothing",
     "noise": "no model of the noise is fitted",
     "period": "each curve is smoothed on a line, so its ends do not join",
+    "transform": "the curves are averaged as they are",
     "solver": "each curve is smoothed exactly, in state space",
 }
 

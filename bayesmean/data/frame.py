@@ -39,6 +39,7 @@ class Schema:
         coding: the covariates' coding.
         weight_name: the name of the weights, if there are any.
         weight_mean: what weights are divided by.
+        transform: "log" if the readings are held as their logarithms.
     """
 
     axes: tuple[Axis, ...]
@@ -49,6 +50,7 @@ class Schema:
     coding: Coding
     weight_name: str | None = None
     weight_mean: float = 1.0
+    transform: str | None = None
 
     def __post_init__(self) -> None:
         if self.levels is not None and len(self.levels) > MAX_LEVELS:
@@ -159,6 +161,7 @@ class Schema:
             "coding": self.coding.to_dict(),
             "weight_name": self.weight_name,
             "weight_mean": self.weight_mean,
+            "transform": self.transform,
         }
 
     @staticmethod

@@ -1,46 +1,198 @@
-"""What is believed about some values, and the intervals and draws that follow."""
+"""What is believed about some values, and the intervals, p-values and draws that follow."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
-from scipy.special import chdtri, stdtr, stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
 from bayesmean._types import Floats
+from bayesmean.inference.maximum import Maximum, correlation_root
 from bayesmean.model.mean import Query
 
-_SIMULATIONS = 8000
-_LEVELS = (np.arange(500) + 0.5) / 500
+#: A function of arrays whose last two axes are functions and points.
+Map: TypeAlias = Callable[[Floats], Floats]
+
+_ROUNDING = 1e-8  # the share of a variance that draws may lack
+_TINY = 1e-300
 
 
-class Distribution(Protocol):
-    """A distribution of L functions at q points.
+@dataclass(frozen=True)
+class Student:
+    """Student-t distributions of L functions at q points, joined by a Gaussian copula.
+
+    Each value has a scale that was estimated by itself, so their tails share no common factor.
+    With infinite freedom it is a multivariate Gaussian.
 
     Attributes:
-        estimate, sd: (L, q).
+        estimate: (L, q).
+        spread: the (L * q,) squared scales or, for anything joint, their square matrix.
+        freedom: (L,) degrees of freedom.
+        family: the largest error over a wider set, if simultaneous answers are to hold for that.
     """
 
-    @property
-    def estimate(self) -> Floats: ...
+    estimate: Floats
+    spread: Floats
+    freedom: Floats
+    family: Maximum | None = None
+
+    @cached_property
+    def sd(self) -> Floats:
+        variances = self.spread if self.spread.ndim == 1 else self.spread.diagonal()
+        return np.sqrt(variances.clip(0)).reshape(self.estimate.shape)
 
     @property
-    def sd(self) -> Floats: ...
+    def covariance(self) -> Floats:
+        """(L * q, L * q) the matrix of squared scales."""
+        return self.spread
 
     def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
         """(L, q) limits that hold each value or, if simultaneous, each function's q at once."""
+        level = np.array([m.pointwise(1 - prob) for m in self._maxima(simultaneous)] or 1 - prob)
+        half_width = -stdtrit(self.freedom, level / 2)[:, None] * self.sd
+        return self.estimate - half_width, self.estimate + half_width
+
+    def p_values(self, simultaneous: bool) -> Floats:
+        """(L, q) one less the ``prob`` at which `interval` just holds zero."""
+        each = 2 * stdtr(self.freedom[:, None], -np.abs(self.estimate) / (self.sd + _TINY))
+        maxima = self._maxima(simultaneous)
+        return np.array([m.overall(p) for m, p in zip(maxima, each, strict=False)] or each)
 
     def draws(self, n: int, rng: np.random.Generator) -> Floats:
         """(n, L, q) joint draws."""
+        root = correlation_root(self.spread, _ROUNDING)
+        # Drawn direction by direction, the leading ones stay the same whatever the rank.
+        errors = (rng.standard_normal((root.shape[1], n)).T @ root.T).reshape(n, *self.sd.shape)
+        z = np.linspace(0.005, 8.005, 401)  # the quantile is slow, so it is tabulated
+        for k in np.flatnonzero(np.isfinite(self.freedom)):
+            stretch = -stdtrit(self.freedom[k], ndtr(-z)) / z
+            errors[:, k] *= np.interp(np.abs(errors[:, k]), z, stretch)
+        return np.asarray(self.estimate + self.sd * errors)
 
-    def p_value(self) -> Floats:
-        """(L,) one less the level at which the simultaneous band just holds zero everywhere."""
-
-    def rescaled(self, offset: Floats, factor: float) -> "Distribution":
+    def rescaled(self, offset: Floats, factor: float) -> "Student":
         """The belief about ``offset + factor * values``, for (L, 1) offsets and factor > 0."""
+        return Student(offset + factor * self.estimate, factor**2 * self.spread, self.freedom)
 
-    def summed(self, weights: Floats) -> "Distribution":
-        """The belief about each function's sum with these (q,) weights."""
+    def mapped(self, linear: Map) -> "Student":
+        """The belief about a linear map of the values, which keeps the leading functions."""
+        estimate, spread = linear(self.estimate), self.spread
+        for _ in range(2):
+            spread = linear(spread.reshape(-1, *self.estimate.shape)).reshape(len(spread), -1).T
+        return Student(estimate, spread, self.freedom[: len(estimate)])
+
+    def combined(self, weights: Floats) -> "Student":
+        """The belief about sums of the functions with (M, L) weights, by Satterthwaite's rule."""
+        shares = weights**2 * (self.sd**2).mean(axis=1) + _TINY
+        shares /= shares.sum(axis=1, keepdims=True)
+        with np.errstate(divide="ignore"):
+            freedom = 1 / (shares**2 @ (1 / self.freedom))
+        return replace(self.mapped(lambda values: weights @ values), freedom=freedom)
+
+    def transformed(self, function: Map, slope: Map) -> "Student":
+        """The belief about a function of each value, by the delta method."""
+        slopes = slope(self.estimate).ravel()
+        factor = slopes**2 if self.spread.ndim == 1 else np.outer(slopes, slopes)
+        return Student(function(self.estimate), factor * self.spread, self.freedom)
+
+    def maximum(self, weights: Floats) -> Maximum:
+        """The largest error, in sds, of any sum of the functions with (M, L) weights."""
+        (count, q), sd = self.estimate.shape, self.sd.astype("f")[..., None]
+        blocks = np.einsum("atbt->tab", self.spread.reshape(count, q, count, q))
+        scales = np.sqrt(((weights @ blocks) * weights).sum(axis=2).T.clip(0))
+        inverse = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0).astype("f")
+
+        def largest(errors: Floats) -> Floats:
+            values = (sd * errors.reshape(count, q, -1)).reshape(count, -1)
+            sums = (weights.astype("f") @ values).reshape(len(weights), q, -1)
+            return _largest(sums * inverse[..., None])
+
+        return Maximum.simulated(self.spread, largest, scales.size)
+
+    def _maxima(self, simultaneous: bool) -> list[Maximum]:
+        """Each function's largest error; none where each value stands by itself."""
+        if simultaneous and self.family is not None:
+            return [self.family] * len(self.estimate)
+        return self._own_maxima if simultaneous and self.estimate.shape[1] > 1 else []
+
+    @cached_property
+    def _own_maxima(self) -> list[Maximum]:
+        q = self.estimate.shape[1]
+        blocks = (self.spread[k : k + q, k : k + q] for k in range(0, len(self.spread), q))
+        return [Maximum.simulated(block, _largest, q) for block in blocks]
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A distribution that is known by its draws. Its methods are those of `Student`.
+
+    Attributes:
+        estimate: (L, q).
+        values: (S, L, q).
+    """
+
+    estimate: Floats
+    values: Floats
+    family: Maximum | None = None
+
+    @cached_property
+    def sd(self) -> Floats:
+        return np.asarray(self.values.std(axis=0))
+
+    @property
+    def covariance(self) -> Floats:
+        flat = self.values.reshape(len(self.values), -1)
+        return np.atleast_2d(np.cov(flat, rowvar=False, ddof=0))
+
+    def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
+        if maxima := self._maxima(simultaneous):
+            half_width = np.quantile(maxima, prob, axis=1)[:, None] * self.sd
+            return self.estimate - half_width, self.estimate + half_width
+        lower, upper = np.quantile(self.values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        return lower, upper
+
+    def p_values(self, simultaneous: bool) -> Floats:
+        """They are never below one in S."""
+        count = len(self.values)
+        if maxima := self._maxima(simultaneous):
+            pairs = zip(np.sort(maxima), np.abs(self.estimate) / (self.sd + _TINY), strict=True)
+            beyond = np.array([count - np.searchsorted(*pair) for pair in pairs])
+        else:
+            beyond = 2 * np.minimum((self.values <= 0).sum(axis=0), (self.values >= 0).sum(axis=0))
+        return np.asarray(beyond.clip(1, count) / count)
+
+    def draws(self, n: int, rng: np.random.Generator) -> Floats:
+        """Draws in a random order, none repeated before all have been used."""
+        return self.values[np.resize(rng.permutation(len(self.values)), n)]
+
+    def rescaled(self, offset: Floats, factor: float) -> "Draws":
+        return self.mapped(lambda values: offset + factor * values)
+
+    def mapped(self, linear: Map) -> "Draws":
+        return Draws(linear(self.estimate), linear(self.values))
+
+    def combined(self, weights: Floats) -> "Draws":
+        return self.mapped(lambda values: weights @ values)
+
+    def transformed(self, function: Map, slope: Map) -> "Draws":
+        return self.mapped(function)
+
+    def maximum(self, weights: Floats) -> Maximum:
+        each = [self.combined(row[None])._own_maxima[0] for row in weights]
+        return Maximum(np.max(each, axis=0), len(weights) * self.estimate.shape[1])
+
+    def _maxima(self, simultaneous: bool) -> list[Floats]:
+        if simultaneous and self.family is not None:
+            return [self.family.values] * len(self.estimate)
+        return self._own_maxima if simultaneous and self.estimate.shape[1] > 1 else []
+
+    @cached_property
+    def _own_maxima(self) -> list[Floats]:
+        return list((np.abs(self.values - self.estimate) / (self.sd + _TINY)).max(axis=-1).T)
+
+
+Distribution: TypeAlias = Student | Draws
 
 
 class Estimator(Protocol):
@@ -50,78 +202,6 @@ class Estimator(Protocol):
         """The queried values, standardised; ``joint`` is needed for more than pointwise bands."""
 
 
-@dataclass(frozen=True)
-class Student:
-    """A multivariate Student-t distribution; with infinite freedom, a Gaussian.
-
-    Attributes:
-        estimate: (L, q).
-        spread: the (L * q,) squared scales or, for anything joint, their square matrix.
-        freedom: (L,) degrees of freedom.
-    """
-
-    estimate: Floats
-    spread: Floats
-    freedom: Floats
-
-    @cached_property
-    def sd(self) -> Floats:
-        variances = self.spread if self.spread.ndim == 1 else self.spread.diagonal()
-        return np.sqrt(variances.clip(0)).reshape(self.estimate.shape)
-
-    def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
-        reach = stdtrit(self.freedom, (1 + prob) / 2)
-        if simultaneous and self.estimate.shape[1] > 1:
-            reach = np.maximum(reach, np.quantile(self._maxima, prob, axis=1))
-        half_width = reach[:, None] * self.sd
-        return self.estimate - half_width, self.estimate + half_width
-
-    def draws(self, n: int, rng: np.random.Generator) -> Floats:
-        root = _correlation_root(self.spread)
-        normal = (rng.standard_normal((n, root.shape[1])) @ root.T).reshape(n, *self.sd.shape)
-        # One uniform number sets the scale of all the functions of a draw.
-        levels = rng.random(n)
-        stretch = np.column_stack([_stretch(freedom, levels) for freedom in self.freedom])
-        return np.asarray(self.estimate + self.sd * stretch[:, :, None] * normal)
-
-    def p_value(self) -> Floats:
-        largest = np.abs(self.estimate / (self.sd + 1e-300)).max(axis=1)
-        tail = stdtr(self.freedom, -largest)
-        exceeded = (self._maxima >= largest[:, None]).mean(axis=1)
-        # Past the reach of the simulation, Bonferroni's bound takes over.
-        bound = np.minimum(2 * tail * self.estimate.shape[1], 1 / _SIMULATIONS)
-        return np.asarray(np.maximum(np.maximum(exceeded, 2 * tail), bound))
-
-    def rescaled(self, offset: Floats, factor: float) -> "Student":
-        return Student(offset + factor * self.estimate, factor**2 * self.spread, self.freedom)
-
-    def summed(self, weights: Floats) -> "Student":
-        rows = np.kron(np.eye(len(self.estimate)), weights)
-        return Student(self.estimate @ weights[:, None], rows @ self.spread @ rows.T, self.freedom)
-
-    @cached_property
-    def _maxima(self) -> Floats:
-        """(L, simulations) each function's largest error, in sds."""
-        q, out = self.estimate.shape[1], []
-        for first, freedom in zip(range(0, len(self.spread), q), self.freedom, strict=True):
-            root = _correlation_root(self.spread[first : first + q, first : first + q])
-            normal = np.random.default_rng(0).standard_normal((root.shape[1], _SIMULATIONS), "f")
-            out.append(
-                np.abs(root.astype("f") @ normal).max(axis=0)
-                * np.resize(_stretch(freedom, _LEVELS), _SIMULATIONS)
-            )
-        return np.array(out, dtype=np.float64)
-
-
-def _stretch(freedom: float, levels: Floats) -> Floats:
-    """Quantiles of the random scale that turns a Gaussian into a Student-t."""
-    return np.sqrt(freedom / chdtri(freedom, levels)) if freedom < np.inf else np.ones(len(levels))
-
-
-def _correlation_root(covariance: Floats) -> Floats:
-    """(q, rank) R, with R R' the correlation matrix, leading direction first."""
-    scale = np.sqrt(covariance.diagonal().clip(1e-300))
-    values, vectors = np.linalg.eigh((covariance / scale / scale[:, None]).clip(-1, 1))
-    kept = np.flatnonzero(values > 1e-7)[::-1]
-    root = vectors[:, kept] * np.sqrt(values[kept])
-    return np.asarray(root * np.where(np.arange(1.0, len(root) + 1) ** 0.5 @ root < 0, -1, 1))
+def _largest(errors: Floats) -> Floats:
+    """(S,) from (..., S) errors, which are overwritten."""
+    return np.asarray(np.abs(errors, out=errors).reshape(-1, errors.shape[-1]).max(axis=0))

@@ -2,59 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bayesmean._types import Floats
+from bayesmean.inference.distributions import Draws
 from bayesmean.model.mean import Query
 from bayesmean.solvers.knot_space import Conditional, Likelihood
 from bayesmean.solvers.posterior import Posterior
 
 _STATES = 50
 _MOST_ENTRIES = 100_000_000  # of all the draws that answer one query
-
-
-@dataclass(frozen=True)
-class Draws:
-    """A distribution that is known by its draws.
-
-    Attributes:
-        estimate: (L, q).
-        values: (S, L, q).
-    """
-
-    estimate: Floats
-    values: Floats
-
-    @cached_property
-    def sd(self) -> Floats:
-        return np.asarray(self.values.std(axis=0))
-
-    def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
-        if simultaneous and self.estimate.shape[1] > 1:
-            half_width = np.quantile(self._largest(self.values), prob, axis=0)[:, None] * self.sd
-            return self.estimate - half_width, self.estimate + half_width
-        lower, upper = np.quantile(self.values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-        return lower, upper
-
-    def draws(self, n: int, rng: np.random.Generator) -> Floats:
-        """Draws in a random order, none repeated before all have been used."""
-        return self.values[np.resize(rng.permutation(len(self.values)), n)]
-
-    def p_value(self) -> Floats:
-        exceeded = self._largest(self.values) >= self._largest(np.zeros(1))
-        return np.asarray(exceeded.sum(axis=0).clip(1) / len(self.values))
-
-    def rescaled(self, offset: Floats, factor: float) -> "Draws":
-        return Draws(offset + factor * self.estimate, offset + factor * self.values)
-
-    def summed(self, weights: Floats) -> "Draws":
-        return Draws(self.estimate @ weights[:, None], self.values @ weights[:, None])
-
-    def _largest(self, values: Floats) -> Floats:
-        """Each function's largest distance from the estimate, in standard deviations."""
-        return np.asarray((np.abs(values - self.estimate) / (self.sd + 1e-300)).max(axis=-1))
 
 
 @dataclass(frozen=True)

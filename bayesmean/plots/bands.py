@@ -43,11 +43,15 @@ def functions(band: xr.Dataset) -> list[tuple[str, xr.Dataset]]:
         )
     return [
         (
-            ", ".join(str(index[k]) for index, k in zip(indexes, where, strict=True)),
+            ", ".join(_words(index[k]) for index, k in zip(indexes, where, strict=True)),
             band.isel(dict(zip(dims, where, strict=True))),
         )
         for where in product(*(range(len(index)) for index in indexes))
     ]
+
+
+def _words(label: object) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def describe(band: xr.Dataset, noun: str = "band") -> str:
@@ -87,17 +91,20 @@ def draw_functions(
     bands: Sequence[xr.Dataset],
     palette: Sequence[ColorType],
     label: str | None,
+    named: bool,
 ) -> None:
     """Draw each function of ``estimate`` within its ``bands``, narrowest first, and their key."""
     for (name, function), colour in zip(functions(estimate), palette, strict=True):
         shown = ": ".join(str(part) for part in (label, name) if part)
-        _trace(ax, function, colour, shown if len(palette) <= _MOST_NAMED else None)
+        _trace(ax, function, colour, shown if named and len(palette) <= _MOST_NAMED else None)
     opacity = _OPACITY if len(bands) == 1 else _NESTED_OPACITY
     for depth, band in enumerate(bands):
         for (_, function), colour in zip(functions(band), palette, strict=True):
             _shade(ax, function, colour, opacity)
         overlaid = 1 - (1 - opacity) ** (len(bands) - depth)
-        _key(ax, describe(band), palette[0] if len(palette) == 1 else style.GREY, overlaid)
+        _key(
+            ax, describe(band), palette[0] if named and len(palette) == 1 else style.GREY, overlaid
+        )
 
 
 def draw_intervals(ax: Axes, band: xr.Dataset, color: Any, label: str | None) -> None:
@@ -111,8 +118,8 @@ def draw_intervals(ax: Axes, band: xr.Dataset, color: Any, label: str | None) ->
     lower, estimate, upper = (
         [number[key].item() for number in numbers] for key in ("lower", "estimate", "upper")
     )
-    if "covariate" in band.dims:
-        ax.axvline(0, gid="zero", **style.GUIDE)
+    if "null" in band.attrs:
+        ax.axvline(band.attrs["null"], gid="zero", **style.GUIDE)
     shown = ", ".join(str(part) for part in (label, describe(band, "interval")) if part)
     ax.hlines(y, lower, upper, color=colour, gid="interval", label=style.literal(shown))
     ax.plot(estimate, y, "o", color=colour, gid="estimate")

@@ -5,10 +5,18 @@ from typing import Any
 
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.plots import style
-from bayesmean.plots.bands import colours, draw_functions, draw_intervals, functions, time_dims
+from bayesmean.plots.bands import (
+    along,
+    colours,
+    draw_functions,
+    draw_intervals,
+    functions,
+    time_dims,
+)
 from bayesmean.plots.marks import draw_mark, draw_stretches
 from bayesmean.plots.readings import draw_readings
 from bayesmean.plots.surfaces import draw_surfaces
@@ -23,7 +31,6 @@ def curves_figure(
     *,
     frame: ModelFrame | RemoteFrame | None = None,
     marks: Sequence[Any] = (),
-    zero: bool = False,
     test: xr.Dataset | None = None,
 ) -> Axes:
     """Functions of time within their bands, and whatever else is given.
@@ -34,24 +41,67 @@ def curves_figure(
         bands: the bands to shade, narrowest first.
         color: one colour, one for each function, or None.
         label: names the functions in the legend.
-        sample: the data to draw behind them.
+        frame: the data to draw behind them.
         marks: peaks and areas.
-        zero: whether to draw the zero line.
-        test: a band; the stretches on which it leaves out zero are marked.
+        test: a band; the stretches on which it shows an effect are marked.
     """
     count = len(functions(estimate))
     ax = style.axes_or_new(ax)
-    palette = colours(ax, count, color)
-    draw_functions(ax, estimate, bands, palette, label)
+    _draw(ax, estimate, bands, colours(ax, count, color), label, frame, marks, test)
+    return style.tidy(ax)
+
+
+def facets_figure(
+    ax: Any,
+    estimate: xr.Dataset,
+    bands: Sequence[xr.Dataset],
+    color: Any,
+    label: str | None,
+    *,
+    frame: ModelFrame | RemoteFrame | None = None,
+    marks: Sequence[Any] = (),
+    test: xr.Dataset | None = None,
+) -> Any:
+    """`curves_figure` with a panel for each function, on scales that all share."""
+    named = functions(estimate)
+    panels = style.panels(ax, len(named))
+    palette = colours(panels[0], len(named), color)
+    dims = [dim for dim in estimate["estimate"].dims if dim != "t"]
+    for k, (panel, (name, _)) in enumerate(zip(panels, named, strict=True)):
+        own = {dim: [k] for dim in dims}
+        shown = [band.isel(own) for band in bands]
+        tested = None if test is None else functions(test)[k][1]
+        _draw(panel, estimate.isel(own), shown, [palette[k]], None, frame, marks, tested, k)
+        for _, other in named[:k] + named[k + 1 :]:
+            x, other = along(panel, other)
+            panel.plot(
+                x, other["estimate"], color=style.GREY, linewidth=0.6, alpha=0.5, gid="other"
+            )
+        panel.set_title(style.literal(": ".join(filter(None, (label, name)))), fontsize="medium")
+    return style.tidy_panels(panels, own=ax is None)
+
+
+def _draw(
+    ax: Axes,
+    estimate: xr.Dataset,
+    bands: Sequence[xr.Dataset],
+    palette: Sequence[ColorType],
+    label: str | None,
+    frame: ModelFrame | RemoteFrame | None,
+    marks: Sequence[Any],
+    test: xr.Dataset | None,
+    facet: int | None = None,
+) -> None:
+    """Everything on one Axes. A ``facet`` shows only that group, which its title names."""
+    draw_functions(ax, estimate, bands, palette, label, named=facet is None)
     if frame is not None:
-        draw_readings(ax, frame, palette)
+        draw_readings(ax, frame, palette, facet)
     for mark in marks:
         draw_mark(ax, mark, estimate, palette)
-    if zero:
-        ax.axhline(0, gid="zero", **style.GUIDE)
+    if "null" in estimate.attrs:
+        ax.axhline(estimate.attrs["null"], gid="zero", **style.GUIDE)
     if test is not None:
         draw_stretches(ax, test)
-    return style.tidy(ax)
 
 
 def band_figure(band: Any, ax: Any, color: Any, label: str | None) -> Any:
@@ -71,7 +121,7 @@ def band_figure(band: Any, ax: Any, color: Any, label: str | None) -> Any:
             f"band.isel({{{dims[-1]!r}: 5}})."
         )
     if len(dims) == 2:
-        return draw_surfaces(ax, band, label, against_zero=False)
+        return draw_surfaces(ax, band, label)
     if dims:
         return curves_figure(ax, band, [band], color, label)
     ax = style.axes_or_new(ax)

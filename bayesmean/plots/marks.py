@@ -15,9 +15,10 @@ from bayesmean.plots.bands import along, describe, functions, time_dims, times_o
 
 
 def draw_stretches(ax: Axes, band: xr.Dataset) -> None:
-    """Draw a bar along the bottom wherever one function's band leaves out zero."""
-    x, band = along(ax, band)
-    sides = [side for side in (band["lower"] > 0, band["upper"] < 0) if side.any()]
+    """Draw a bar along the bottom wherever one function's band leaves out its null value."""
+    x, band = along(ax, band.squeeze([dim for dim in band.dims if dim != "t"]))
+    null = band.attrs["null"]
+    sides = [side for side in (band["lower"] > null, band["upper"] < null) if side.any()]
     bar: dict[str, Any] = {"color": style.GREY, "linewidth": 4, "solid_capstyle": "butt"}
     for side in sides:
         height = np.where(side, 0.015, np.nan)
@@ -32,7 +33,7 @@ def draw_stretches(ax: Axes, band: xr.Dataset) -> None:
 
 def draw_mark(ax: Axes, mark: Any, estimate: xr.Dataset, palette: Sequence[ColorType]) -> None:
     """Draw the answer of ``peak`` or ``area`` on the functions of which it was asked."""
-    if not isinstance(mark, xr.Dataset) or not {"time", "start"} & set(mark.variables):
+    if not isinstance(mark, xr.Dataset) or "curve" not in mark.attrs:
         raise TypeError(
             f"mark must be what peak() or area() returns, or a list of those, not this "
             f"{type(mark).__name__}."
@@ -43,20 +44,26 @@ def draw_mark(ax: Axes, mark: Any, estimate: xr.Dataset, palette: Sequence[Color
             f"mark was read off {found!r}, but the plot shows {drawn!r}. Ask the same estimate "
             "for both, with the same deriv."
         )
-    for k, ((name, function), colour) in enumerate(zip(functions(estimate), palette, strict=True)):
-        own = mark
-        if "group" in mark.coords:
-            groups = mark if "group" in mark.dims else mark.expand_dims("group")
-            if (label := estimate.get_index("group")[k]) not in groups.get_index("group"):
-                continue
-            own = groups.isel(group=groups.get_index("group").get_loc(label))
-        if "time" in mark:
+    for (name, function), colour in zip(functions(estimate), palette, strict=True):
+        own = _own(mark, function)
+        if own is not None and "time" in mark:
             _peak(ax, own, function, colour)
-        else:
+        elif own is not None:
             _area(ax, own, function, colour, name)
     if "time" in mark:
         text = f"{mark.attrs['kind']}, {describe(mark, 'intervals')}"
         ax.plot([], [], "o-", color="black", markerfacecolor="white", linewidth=1, label=text)
+
+
+def _own(mark: xr.Dataset, function: xr.Dataset) -> xr.Dataset | None:
+    """The part of a mark that belongs to this function, if any does."""
+    dim = "contrast" if "contrast" in mark.coords else "group"
+    if dim not in mark.coords:
+        return mark
+    labels, wanted = mark[dim].to_numpy().ravel().tolist(), function[dim].item()
+    if wanted not in labels:
+        return None
+    return mark.isel({dim: labels.index(wanted)}, missing_dims="ignore")
 
 
 def _peak(ax: Axes, peak: xr.Dataset, function: xr.Dataset, colour: ColorType) -> None:
@@ -71,7 +78,12 @@ def _peak(ax: Axes, peak: xr.Dataset, function: xr.Dataset, colour: ColorType) -
 def _area(ax: Axes, area: xr.Dataset, function: xr.Dataset, colour: ColorType, name: str) -> None:
     start, end = _placed(ax, area, ["start", "end"], function)
     x, function = along(ax, function)
-    within = np.unique(x.clip(start, end))
+    spans = [(start, end)]
+    if turn := area.attrs.get("cycles"):  # what lies past the end of a cycle is at its start
+        period = (end - start) / turn
+        spans = [(start - k * period, end - k * period) for k in (1, 0)]
+    pieces = [np.append(np.unique(x.clip(*span).clip(x[0], x[-1])), np.nan) for span in spans]
+    within = np.concatenate(pieces)[:-1]
     value, lower, upper = (area[key].item() for key in ("estimate", "lower", "upper"))
     text = f"area {value:,.4g} ({area.attrs['long_name']})\n"
     text += f"{describe(area, 'interval')} {lower:,.4g} to {upper:,.4g}"

@@ -22,19 +22,28 @@ _MOST_VERTICES = 40_000
 _LONGEST_LINE = 1_500
 
 
-def draw_readings(ax: Axes, frame: ModelFrame | RemoteFrame, palette: Sequence[ColorType]) -> None:
+def draw_readings(
+    ax: Axes, frame: ModelFrame | RemoteFrame, palette: Sequence[ColorType], only: int | None
+) -> None:
     """Draw the curves, or a random choice of them, behind the estimates that are on the axes.
 
-    The view keeps the estimates' range of time, and grows to take in all but far outliers.
+    The view keeps the estimates' range of time, and grows to take in all but far outliers. With
+    ``only``, just that group is drawn.
     """
     if isinstance(frame, ModelFrame):
         frame.check_unchanged("Drawing the curves")
     as_lines = 1 < frame.n < frame.size
     curves, rows = _choose(frame, as_lines)
+    caption = _caption(frame, curves, len(rows), as_lines)
+    if only is not None:
+        rows = rows[curves.design.group[rows] == only]
+    if not len(rows):
+        return
     curve = np.repeat(np.arange(len(curves.sizes)), curves.sizes)[rows]
     order = np.lexsort((curves.design.group[rows], curve))
     rows, curve = rows[order], curve[order]
     u, group, y = curves.design.t[rows, 0], curves.design.group[rows], curves.y[rows]
+    group, y = group - (only or 0), np.exp(y) if frame.schema.transform == "log" else y
     x = style.positions(ax, frame.schema.axes[0].unscale(u))
 
     starts = _starts(curve * len(palette) + group, u, frame.schema.periodic) | (not as_lines)
@@ -56,7 +65,6 @@ def draw_readings(ax: Axes, frame: ModelFrame | RemoteFrame, palette: Sequence[C
         points.set(alpha=float(strength), zorder=1, gid="readings", **dots)
         ax.add_artist(points)
 
-    caption = _caption(frame, curves, len(rows), as_lines)
     if hidden := _widen(ax, x, y):
         caption += f"\n({100 * hidden:.2g}% of readings off the scale)"
     key = ax.plot([], [], color=style.GREY, alpha=0.5, linewidth=0.6, label=caption)[0]

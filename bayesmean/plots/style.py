@@ -7,6 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
@@ -21,7 +23,9 @@ _COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
     *("#882255", "#999933", "#332288"),
 )
+_LEGEND: dict[str, Any] = {"fontsize": "small", "framealpha": 0.8, "edgecolor": "none"}
 _MOST_INSIDE = 10  # entries of a legend that lies on the plot
+_MOST_PANELS = 64
 _SPAN_UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 
 
@@ -45,15 +49,70 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=(7, 4.4), layout="constrained")[1] if ax is None else ax
 
 
+def panels(ax: Any, count: int) -> Any:
+    """(count,) the caller's Axes, or those of a new figure on shared scales."""
+    if ax is not None:
+        if np.size(ax) != count:
+            raise ValueError(f"ax must hold {count} Axes, one for each panel, not {np.size(ax)}.")
+        return np.ravel(ax)
+    if count > _MOST_PANELS:
+        raise ValueError(
+            f"A figure takes {_MOST_PANELS} panels, and this needs {count}. Pass facet=False, or "
+            "draw a part of the band with bm.plot_band."
+        )
+    rows = max(int(np.sqrt(count)), 1)
+    columns = -(-count // rows)
+    size = max(2.9 * columns + 0.6, 7), 2.3 * rows + 1.1
+    made = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=True, layout="constrained", squeeze=False
+    )[1].ravel()
+    for spare in range(count, len(made)):
+        made[spare - columns].xaxis.set_tick_params(labelbottom=True)
+        made[spare].remove()
+    return made[:count]
+
+
 def tidy(ax: Axes) -> Axes:
-    """Open the frame, and give the axes a legend if anything on them has a label."""
+    """Open the frame, and give the axes a legend if anything on them has a label.
+
+    It lies beside them if it is long, or if it would hide a band and the figure can make room.
+    """
     ax.spines[["top", "right"]].set_visible(False)
     if count := len(ax.get_legend_handles_labels()[1]):
-        place: dict[str, Any] = {"loc": "best"}
-        if count > _MOST_INSIDE:
-            place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + count // 20}
-        ax.legend(fontsize="small", framealpha=0.8, edgecolor="none", **place)
+        if count <= _MOST_INSIDE:
+            legend = ax.legend(loc="best", **_LEGEND)
+        if count > _MOST_INSIDE or (_makes_room(ax) and _hides_a_band(ax, legend)):
+            ax.legend(loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + count // 20, **_LEGEND)
     return ax
+
+
+def tidy_panels(axes: Any, own: bool) -> Any:
+    """`tidy` for panels. On a figure of their ``own`` they share a legend and axis labels."""
+    if not own:
+        return np.array([tidy(ax) for ax in axes])
+    figure = axes[0].figure
+    entries: dict[str, Any] = {}
+    figure.supxlabel(axes[0].get_xlabel(), fontsize="medium")
+    figure.supylabel(axes[0].get_ylabel(), fontsize="medium")
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.set(xlabel="", ylabel="")
+        entries |= dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=2, **_LEGEND)
+    return axes
+
+
+def _makes_room(ax: Axes) -> bool:
+    figure: Any = ax.figure
+    return figure.figure.get_layout_engine() is not None
+
+
+def _hides_a_band(ax: Axes, legend: Legend) -> bool:
+    ax.get_xlim()  # settles the view, which is scaled lazily
+    box = legend.get_window_extent().transformed(ax.transData.inverted())
+    shades = (shade for shade in ax.collections if isinstance(shade, PolyCollection))
+    return any(path.intersects_bbox(box) for shade in shades for path in shade.get_paths())
 
 
 def positions(ax: Axes, times: pd.Index, which: str = "x") -> Floats:

@@ -15,26 +15,28 @@ from bayesmean.plots.bands import describe, functions, time_dims, times_of
 _HATCH = "///"
 
 
-def draw_surfaces(ax: Any, band: xr.Dataset, label: str | None, against_zero: bool) -> Any:
+def draw_surfaces(ax: Any, band: xr.Dataset, label: str | None) -> Any:
     """Map each surface of a band, on colour scales that all share.
+
+    An effect's colours are centred on its null value, and hatched where the band leaves that out.
 
     Args:
         ax: None, or for each surface one Axes (for the estimate) or two (for its sd too).
         band: over two axes of time, and perhaps groups.
         label: a title.
-        against_zero: centre the colours on zero, and hatch where the band leaves it out.
 
     Returns:
         (surfaces, 1 or 2) Axes.
     """
     surfaces, name = functions(band), band.attrs.get("long_name", "estimate")
     axes = _panels(ax, len(surfaces))
+    null = band.attrs.get("null")
     for column, key in zip(axes.T, ("estimate", "sd"), strict=False):
         norm, shades = Normalize(float(band[key].min()), float(band[key].max())), "viridis"
         if key == "sd":
             shades = "magma_r"
-        elif against_zero:
-            norm, shades = CenteredNorm(halfrange=float(abs(band[key]).max())), "RdBu_r"
+        elif null is not None:
+            norm, shades = CenteredNorm(null, float(abs(band[key] - null).max())), "RdBu_r"
         for panel, (group, surface) in zip(column, surfaces, strict=True):
             x, y = _mesh(panel, surface)
             values = surface[key].to_numpy().T
@@ -43,8 +45,8 @@ def draw_surfaces(ax: Any, band: xr.Dataset, label: str | None, against_zero: bo
             title = name if key == "estimate" else f"sd of {name}"
             panel.figure.colorbar(image, ax=panel, label=style.literal(title))
             panel.set_title(style.literal(": ".join(str(s) for s in (label, group) if s)))
-            if against_zero and key == "estimate":
-                _hatch(panel, surface)
+            if null is not None and key == "estimate":
+                _hatch(panel, surface, null)
     return axes
 
 
@@ -65,10 +67,11 @@ def _mesh(ax: Axes, surface: xr.Dataset) -> list[Any]:
     return [style.positions(ax, times_of(surface, dim), which) for dim, which in pairs]
 
 
-def _hatch(ax: Axes, surface: xr.Dataset) -> None:
-    """Outline and hatch the regions in which the band leaves out zero."""
+def _hatch(ax: Axes, surface: xr.Dataset, null: float) -> None:
+    """Outline and hatch the regions in which the band leaves out the null value."""
     x, y = _mesh(ax, surface)
-    margins = [m.to_numpy().T for m in (surface["lower"], -surface["upper"]) if m.max() > 0]
+    sides = surface["lower"] - null, null - surface["upper"]
+    margins = [margin.to_numpy().T for margin in sides if margin.max() > 0]
     for margin in margins:
         region = ax.contourf(x, y, margin, [0, margin.max()], colors="none", hatches=[_HATCH])
         region.set(edgecolor=style.GREY, linewidth=0.8, gid="differs")

@@ -10,6 +10,7 @@ from bayesmean.data import Axis
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import Matern
 from bayesmean.model.kernels import exponents
+from bayesmean.results.tables import Table
 
 _SUPERSCRIPTS = ("", "", "²", "³", "⁴", "⁵")
 
@@ -39,7 +40,7 @@ def variance_components(solution: Solution, axes: tuple[Axis, ...]) -> xr.Datase
         covariance = scale**2 * change @ variances.polynomial @ change.T
         found["polynomial_covariance"] = (("term", "other_term"), covariance)
         found = found.assign_coords(term=terms, other_term=terms)
-    return found.squeeze("axis", drop=True) if len(axes) == 1 else found
+    return Table.of(found.squeeze("axis", drop=True) if len(axes) == 1 else found)
 
 
 def _harmonics(count: int) -> tuple[list[str], Floats]:

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
@@ -17,6 +15,8 @@ from bayesmean.inference.problem import Problem
 from bayesmean.inference.singles.variation import Variation
 from bayesmean.inference.solution import Solution
 from bayesmean.model.effects import CurveEffect
+from bayesmean.results.bands import band
+from bayesmean.results.comparing import per_unit
 from bayesmean.results.estimand import Estimand
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.grid import NO_POINTS
@@ -33,9 +33,7 @@ class Fitted(Estimate):
 
     @staticmethod
     def _means(frame: ModelFrame | RemoteFrame, solution: Solution) -> Estimand:
-        schema, mean = frame.schema, solution.model.mean
-        loadings = np.eye(mean.groups, mean.terms)
-        return Estimand(schema, solution, solution, loadings, schema.levels, schema.y_name)
+        return Estimand.means(frame.schema, solution)
 
     @property
     def _solution(self) -> Solution:
@@ -77,7 +75,9 @@ class Fitted(Estimate):
     def log_marginal_likelihood(self) -> float:
         """The log density of y with the mean and the curve effects integrated out (REML).
 
-        It compares fits with the same order, groups and covariates. At lam = 0 it is -inf.
+        It is restricted, so it compares only fits with the same order, groups, covariates and
+        transform: between others, its difference changes with the unit of y. To ask whether a
+        group or a covariate matters, use `test`, or `az.loo` on `sample`. At lam = 0 it is -inf.
         """
         return float(self._log_likelihood(np.array(self._solution.deviance)))
 
@@ -85,18 +85,6 @@ class Fitted(Estimate):
         """The log likelihood of y, from the deviance of standardised y."""
         model, scale = self._solution.model, self._solution.standard.scale
         return np.asarray(-deviance / 2 - (model.size - model.mean.flat_size) * np.log(scale))
-
-    def contrast(self, a: Any, b: Any) -> Contrast:
-        """The mean of group ``a`` less that of group ``b``."""
-        first, second = self._level(a), self._level(b)
-        if first == second:
-            raise ValueError(f"A contrast needs two different groups, but both are {a!r}.")
-        estimand = self._estimand
-        loadings = estimand.loadings[[first]] - estimand.loadings[[second]]
-        if not (isinstance(a, str) and isinstance(b, str)):  # "1 - 0" would read as arithmetic
-            a, b = (f"{estimand.schema.group_name} {level}" for level in (a, b))
-        name = f"{estimand.name}: {a} \N{MINUS SIGN} {b}"
-        return Contrast(replace(estimand, loadings=loadings, groups=None, name=name))
 
     def at(self, values: Mapping[str, object] | None = None, /, **named: object) -> Estimate:
         """The means at given covariate values, as in ``fit.at(age=50, sex="f")``.
@@ -121,13 +109,15 @@ class Fitted(Estimate):
             raise ValueError(
                 f"{name!r} does not name one coefficient. This fit has {list(coding.columns)}."
             )
-        title = f"{self._estimand.name} per {coding.columns[found[0]]}"
-        return Contrast(replace(self._per_unit(found), name=title))
+        effect = self._per_unit(found)
+        title = f"{effect.label} per {coding.columns[found[0]]}"
+        return Contrast(replace(effect, groups=None, label=title))
 
     def coefficients(self, prob: float = 0.95) -> xr.Dataset:
         """The effects that are single numbers, over ``covariate``, with their intervals.
 
-        Each is the change in y for one unit of the covariate, or against its first level.
+        Each is the change in y for one unit of the covariate, or against its first level, with
+        its ``p_value``. With ``transform="log"`` it is a ratio.
         """
         coding = self._estimand.schema.coding
         constant = [k for k, smooth in enumerate(coding.smooth) if not smooth]
@@ -136,23 +126,8 @@ class Fitted(Estimate):
                 "This fit has no covariate with a constant effect. Pass `covariates` to fit, or "
                 "use coefficient(name) for a smooth one."
             )
-        anywhere = self._solution.basis.knots[:1]
-        distribution = self._per_unit(constant).distribution(
-            anywhere, 0, joint=False, calibrate=True
-        )
-        names = {"covariate": pd.Index([coding.columns[k] for k in constant])}
-        return NO_POINTS.band(distribution, names, prob, False, self._estimand.name)
+        anywhere = replace(NO_POINTS, t=self._solution.basis.knots[:1])
+        return band(self._per_unit(constant), anywhere, prob, False).rename(group="covariate")
 
     def _per_unit(self, columns: list[int]) -> Estimand:
-        mean, scale = self._solution.model.mean, self._estimand.schema.coding.scale
-        loadings = np.eye(mean.terms)[mean.groups :] / scale[:, None]
-        return replace(self._estimand, loadings=loadings[columns], groups=None)
-
-    def _level(self, label: Any) -> int:
-        levels = self._estimand.groups
-        if levels is None:
-            raise ValueError("This fit has no groups. Pass `group` to fit.")
-        position = int(levels.get_indexer(pd.Index([label], tupleize_cols=False))[0])
-        if position < 0:
-            raise ValueError(f"There is no group {label!r}. The groups are {levels.tolist()}.")
-        return position
+        return per_unit(self._estimand, columns)

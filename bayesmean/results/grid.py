@@ -14,8 +14,10 @@ from bayesmean.data import Axis
 from bayesmean.data.curves import lattice
 from bayesmean.data.lookup import Lookup, is_frame
 from bayesmean.inference.distributions import Distribution
+from bayesmean.results.links import IDENTITY, Link
+from bayesmean.results.tables import Table, coordinates
 
-_POINTS_PER_AXIS = {1: 201, 2: 41, 3: 11}
+POINTS_PER_AXIS = {1: 201, 2: 41, 3: 11}
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,10 @@ class Grid:
     coords: Mapping[str, Any]
 
     @staticmethod
-    def of(axes: tuple[Axis, ...], t: Any, detail: float = 0.0) -> "Grid":
-        """The user's points or, for None, a grid that is fine enough for ``detail`` wiggles."""
+    def of(axes: tuple[Axis, ...], t: Any) -> "Grid":
+        """The user's points or, for None, an even grid."""
         if t is None:
-            count = _POINTS_PER_AXIS[len(axes)]
-            count = max(count, min(int(4 * detail), 2001)) if len(axes) == 1 else count
-            return Grid._regular(axes, np.linspace(0, 1, count))
+            return Grid.regular(axes, np.linspace(0, 1, POINTS_PER_AXIS[len(axes)]))
         if len(axes) == 1:
             index, u = axes[0].index(t), axes[0].scale(t)[:, None]
             if pd.api.types.is_scalar(t):
@@ -52,7 +52,8 @@ class Grid:
         return Grid(u, {"point": len(u)}, coords)
 
     @staticmethod
-    def _regular(axes: tuple[Axis, ...], u: Floats) -> "Grid":
+    def regular(axes: tuple[Axis, ...], u: Floats) -> "Grid":
+        """Every combination of these coordinates of the unit scale."""
         names = ["t"] if len(axes) == 1 else [axis.name for axis in axes]
         coords = {
             n: (n, axis.unscale(u), _about(axis)) for n, axis in zip(names, axes, strict=True)
@@ -65,8 +66,8 @@ class Grid:
         """Arrays over the ``leading`` coordinates and then these points, as a Dataset."""
         sizes = {name: len(index) for name, index in leading.items()} | dict(self.sizes)
         shaped = {k: (tuple(sizes), v.reshape(tuple(sizes.values()))) for k, v in values.items()}
-        coords = {name: (name, index) for name, index in leading.items()} | dict(self.coords)
-        return xr.Dataset(shaped, coords, attrs)
+        found = xr.Dataset(shaped, self.coords, attrs).assign_coords(coordinates(leading))
+        return found if sizes else Table.of(found)
 
     def band(
         self,
@@ -75,21 +76,48 @@ class Grid:
         prob: float,
         simultaneous: bool,
         name: str,
+        link: Link = IDENTITY,
     ) -> xr.Dataset:
-        """A belief about values at these points as estimate, sd, lower and upper."""
-        lower, upper = distribution.interval(check_prob(prob), simultaneous)
-        values = {
-            "estimate": distribution.estimate,
-            "sd": distribution.sd,
-            "lower": lower,
-            "upper": upper,
-        }
-        kind = "simultaneous" if simultaneous else "pointwise"
-        return self.label(values, leading, long_name=name, prob=prob, kind=kind)
+        """A belief about values at these points, on the scale of ``link``, as a band."""
+        values = limits(distribution, prob, simultaneous, link)
+        return self.label(values, leading, **about(name, prob, simultaneous))
 
 
 #: For answers that are single numbers.
 NO_POINTS = Grid(np.zeros((1, 1)), {}, {})
+
+
+def limits(
+    distribution: Distribution, prob: float, simultaneous: bool, link: Link
+) -> dict[str, Floats]:
+    """The estimate, sd and limits on the data's scale, from a belief on that of ``link``."""
+    lower, upper = distribution.interval(check_prob(prob), simultaneous)
+    return {
+        "estimate": link.inverse(distribution.estimate),
+        "sd": link.slope(distribution.estimate) * distribution.sd,
+        "lower": link.inverse(lower),
+        "upper": link.inverse(upper),
+    }
+
+
+def about(name: str, prob: float, simultaneous: bool) -> dict[str, Any]:
+    """The attributes of a band."""
+    kind = "simultaneous" if simultaneous else "pointwise"
+    return {"long_name": name, "prob": prob, "kind": kind}
+
+
+def unit_range(axis: Axis, between: Any) -> tuple[float, float]:
+    """A range on the unit scale, where None stands for the domain or for one of its ends.
+
+    On a cycle, an end before the start is taken to lie in the next turn.
+    """
+    given = (None, None) if between is None else between
+    if pd.api.types.is_list_like(given) and len(given) == 2:
+        low, high = (k if end is None else axis.scale(end)[0] for k, end in enumerate(given))
+        high += axis.periodic and low - 1 < high < low
+        if low < high:
+            return float(low), float(high)
+    raise ValueError(f"between must be (start, end), with start before end, not {between!r}.")
 
 
 def check_prob(prob: object) -> float:

@@ -1,17 +1,17 @@
 """The numbers behind an estimate's plot. Matplotlib is loaded when the first one is drawn."""
 
-from dataclasses import replace
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import xarray as xr
 
-from bayesmean._runtime import task
 from bayesmean.data import ModelFrame, RemoteFrame
+from bayesmean.results.bands import band
 from bayesmean.results.estimand import Estimand
 
 Bands: TypeAlias = Literal["both", "pointwise", "simultaneous"] | None
 
-_VALUES_AT_ONCE = 2_500
 _KINDS: dict[Bands, list[str]] = {
     "both": ["pointwise", "simultaneous"],
     "pointwise": ["pointwise"],
@@ -42,43 +42,63 @@ def plot_band(
     return band_figure(band, ax, color, label)
 
 
-def plot_curves(
+def plot_estimate(
     estimand: Estimand,
     ax: Any,
     *,
     t: Any,
+    between: Any,
     prob: float,
     deriv: int,
     bands: Bands,
     frame: ModelFrame | RemoteFrame | None,
+    curves: bool,
     mark: Any,
     color: Any,
     label: str | None,
-    tested: bool,
+    facet: bool | None,
 ) -> Any:
-    """See `Estimate.plot`. ``tested`` marks where the simultaneous band leaves out zero."""
-    from bayesmean.plots.figures import curves_figure
+    """See `Estimate.plot`. ``frame`` holds the curves of which this is the mean, if it is one."""
+    from bayesmean.plots.figures import curves_figure, facets_figure
 
+    groups = estimand.groups
+    if label is None and groups is not None and groups.inferred_type != "string":
+        label = estimand.schema.group_name if groups.nlevels == 1 else None
+    if len(estimand.schema.axes) > 1:
+        given = {"t": t, "between": between, "mark": mark, "color": color, "facet": facet}
+        unused = {name: value is not None for name, value in given.items()}
+        unused |= {"deriv": deriv != 0, "bands": bands != "both"}
+        return _plot_surfaces(estimand, ax, prob, label, unused)
     if not isinstance(bands, str | None) or bands not in _KINDS:
         raise ValueError(f"bands must be one of {list(_KINDS)}, not {bands!r}.")
-    found = _bands(estimand, t, prob, deriv, joint=tested or "simultaneous" in _KINDS[bands])
-    return curves_figure(
+    grid = estimand.grid(t, between)
+    if not grid.sizes:
+        raise ValueError(f"t must be several times to draw a curve over, but is {t!r}.")
+    if label is None and groups is None:
+        label = estimand.kind or ("estimate" if frame is None else "mean")
+    if facet is None:
+        facet = np.size(ax) > 1 or (ax is None and estimand.tested and len(estimand) > 1)
+
+    @cache
+    def of(kind: str) -> xr.Dataset:
+        return band(estimand, grid, prob, kind == "simultaneous", deriv)
+
+    return (facets_figure if facet else curves_figure)(
         ax,
-        found["pointwise"],
-        [found[kind] for kind in _KINDS[bands]],
+        of("pointwise"),
+        [of(kind) for kind in _KINDS[bands]],
         color,
         label,
-        frame=None if deriv else frame,
+        frame=frame if curves and not deriv else None,
         marks=[] if mark is None else mark if isinstance(mark, list | tuple) else [mark],
-        zero=_is_effect(estimand),
-        test=found["simultaneous"] if tested else None,
+        test=of("simultaneous") if estimand.tested and (facet or len(estimand) == 1) else None,
     )
 
 
-def plot_surfaces(
+def _plot_surfaces(
     estimand: Estimand, ax: Any, prob: float, label: str | None, unused: dict[str, bool]
 ) -> Any:
-    """See `Estimate.plot`. ``unused`` says of each option for curves whether it was given."""
+    """``unused`` says of each option for curves whether it was given."""
     from bayesmean.plots.surfaces import draw_surfaces
 
     names = [axis.name for axis in estimand.schema.axes]
@@ -90,39 +110,4 @@ def plot_surfaces(
     for option, given in unused.items():
         if given:
             estimand.axis(f"plot({option}=...)")
-    effect = _is_effect(estimand)
-    band = _bands(estimand, None, prob, 0, joint=effect)["simultaneous" if effect else "pointwise"]
-    return draw_surfaces(ax, band, label, against_zero=effect)
-
-
-def _is_effect(estimand: Estimand) -> bool:
-    """Whether zero means "no effect", as for a contrast or a coefficient."""
-    return not estimand.loadings[:, : estimand.solution.model.mean.groups].sum()
-
-
-def _bands(
-    estimand: Estimand, t: Any, prob: float, deriv: int, joint: bool
-) -> dict[str, xr.Dataset]:
-    """The pointwise band and, if ``joint``, the simultaneous one, by kind.
-
-    The groups are taken a few at a time, so that any number of them fit in memory.
-    """
-    grid = estimand.grid(t)
-    if not grid.sizes:
-        raise ValueError(f"t must be several times to draw a curve over, but is {t!r}.")
-    found: dict[str, list[xr.Dataset]] = {}
-    step = max(_VALUES_AT_ONCE // max(len(grid.t), 1), 1)
-    with task("Computing bands"):
-        for first in range(0, len(estimand.loadings), step):
-            some = replace(estimand, loadings=estimand.loadings[first : first + step])
-            distribution = some.distribution(grid.t, deriv, joint, calibrate=True)
-            leading = {
-                dim: labels[first : first + step] for dim, labels in estimand.leading.items()
-            }
-            for simultaneous in {False, joint}:
-                band = grid.band(distribution, leading, prob, simultaneous, estimand.title(deriv))
-                found.setdefault(band.attrs["kind"], []).append(band)
-    return {
-        kind: parts[0] if len(parts) == 1 else xr.concat(parts, "group")
-        for kind, parts in found.items()
-    }
+    return draw_surfaces(ax, band(estimand, estimand.grid(None), prob, estimand.tested), label)

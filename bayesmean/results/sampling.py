@@ -12,9 +12,10 @@ import xarray as xr
 
 from bayesmean._runtime import progress_shown, task
 from bayesmean._types import Floats
+from bayesmean.inference.distributions import Draws
 from bayesmean.inference.knots import basis_on
 from bayesmean.inference.predictive import by_id_and_time, held_out_densities, replicates
-from bayesmean.inference.sampled import Draws, Sampled
+from bayesmean.inference.sampled import Sampled
 from bayesmean.results.fitted import Fitted
 from bayesmean.results.grid import NO_POINTS, Grid
 from bayesmean.results.idata import DRAWS, inference_data
@@ -241,8 +242,9 @@ class Sampling(Fitted):
                 grid.t[: len(points.t)], 0, joint=True, calibrate=False
             )
             assert isinstance(distribution, Draws)
-            out.update(points.label({name: distribution.values}, leading | labels))
-        out["mu"].attrs["long_name"] = self._estimand.name
+            values = estimand.scale().inverse(distribution.values)
+            out.update(points.label({name: values}, leading | labels))
+        out["mu"].attrs["long_name"] = self._estimand.label
         return out.merge(variables(self._default_priors, sampled.thetas.reshape(*shape, -1)))
 
     def _readings(self) -> tuple[Floats, dict[str, Any]]:

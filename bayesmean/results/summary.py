@@ -79,13 +79,16 @@ def _html(text: str) -> str:
 def summarise(fit: Fitted, components: xr.Dataset) -> Summary:
     """The summary of a fit, from numbers that it already holds."""
     schema = fit._frame.schema
-    title = f"Mean of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
+    subject = "Geometric mean" if schema.transform == "log" else "Mean"
+    title = f"{subject} of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
+    logged = f" of {fit._estimand.name}" if schema.transform else ""
     sections = {
         "Data": _data(fit),
-        "Mean": _mean(fit),
         "Covariates": _covariates(fit),
-        "Variance components": _components(fit, components),
         "What it means": _meaning(fit),
+        f"Variance components{logged}": _components(fit, components),
+        "Smoothing": _mean(fit),
+        "Planning": _planning(fit),
     }
     filled = {heading: list(rows) for heading, rows in sections.items()}
     return Summary(title, {heading: rows for heading, rows in filled.items() if rows})
@@ -102,7 +105,6 @@ def lam_choice(fit: Fitted) -> str:
 def _data(fit: Fitted) -> Rows:
     frame, descriptives = fit._frame, fit._solution.descriptives
     schema = frame.schema
-    yield "design", _design(fit)
     named = "" if schema.curve_name is None else f" ({schema.curve_name})"
     yield "curves", f"n = {frame.n:,}{named}"
     dropped = f"; {frame.dropped:,} dropped as missing or of zero weight" if frame.dropped else ""
@@ -111,6 +113,7 @@ def _data(fit: Fitted) -> Rows:
         equal = descriptives.size == descriptives.n * descriptives.longest
         spread = "" if equal else f" (harmonic mean; at most {descriptives.longest:,})"
         yield "per curve", f"m = {_number(descriptives.harmonic_size, 3)}{spread}"
+    yield "design", _design(fit)
     for axis in schema.axes:
         ends = [_time(end, axis.length) for end in axis.unscale([0, 1])]
         yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
@@ -138,14 +141,14 @@ def _design(fit: Fitted) -> str:
     if fit._frame.n == 1:
         return "a single curve"
     if descriptives.n == descriptives.size:
-        return "independent: single readings"
+        return "single readings"
     if descriptives.common:
         count = distinct if descriptives.complete else descriptives.longest
         return f"common: every curve is read at the same {count:,} {times}"
     if descriptives.complete and _MOSTLY <= descriptives.size / (descriptives.n * distinct) <= 1:
         return f"common, with gaps: the curves share {distinct:,} {times}"
     distinct_text = f"{distinct:,}" if descriptives.complete else f"at least {distinct:,}"
-    return f"independent: curves have their own {times} ({distinct_text} distinct)"
+    return f"irregular: curves have their own {times} ({distinct_text} distinct)"
 
 
 def _mean(fit: Fitted) -> Rows:
@@ -159,7 +162,9 @@ def _mean(fit: Fitted) -> Rows:
     yield "lam", f"{fit.lam:.3g}, {lam_choice(fit)}"
     total = " in all" if mean.terms > 1 else ""
     yield "edf", f"{fit.edf:,.1f} effective degrees of freedom{total}"
-    yield "log likelihood", f"{fit.log_marginal_likelihood:,.2f} (marginal)"
+    yield "log likelihood", f"{fit.log_marginal_likelihood:,.2f} (restricted)"
+    if mean.terms > 1:
+        yield "", "To ask whether a group or a covariate matters, use test(), not this number."
 
 
 def _covariates(fit: Fitted) -> Rows:
@@ -168,9 +173,11 @@ def _covariates(fit: Fitted) -> Rows:
         return
     if not all(coding.smooth):
         table = fit.coefficients()
-        columns = (table[key].to_numpy() for key in ("covariate", "estimate", "lower", "upper"))
-        for name, *values in zip(*columns, strict=True):
-            yield name, "{} (95% interval {} to {})".format(*map(_number, values))
+        ratio = "ratio " * bool(table.attrs["null"])
+        for name, row in table.to_dataframe().iterrows():
+            numbers = map(_number, row[["estimate", "lower", "upper"]])
+            text = ratio + "{} (95% interval {} to {})".format(*numbers)
+            yield str(name), f"{text}, p = {row['p_value']:.2g}"
     smooth = [name for name, varies in zip(coding.columns, coding.smooth, strict=True) if varies]
     for name, log_lam in zip(smooth, fit._solution.theta[1:], strict=False):
         yield (
@@ -212,7 +219,7 @@ def _line(covariance: Floats) -> str:
 
 
 def _meaning(fit: Fitted) -> Rows:
-    descriptives, prior = fit._solution.descriptives, fit._solution.model.mean.prior
+    descriptives = fit._solution.descriptives
     if fit._frame.n == 1:
         text = (
             "With one curve, the band is for that curve's own smooth trend under independent "
@@ -225,30 +232,34 @@ def _meaning(fit: Fitted) -> Rows:
             "The noise includes the variation between curves."
         )
         yield "band", text
-    else:
-        boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
-        dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
-        advice = "only more curves" if dense else "more readings, like more curves,"
+    elif fit.curve_effect is not None and _many_drop_out(fit):
         text = (
-            f"m = {_number(descriptives.harmonic_size, 3)} is {'above' if dense else 'below'} "
-            "the phase "
-            f"boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
-            "rate. That holds up to a constant: plot_plan() shows what each would gain here."
+            "Many curves end early. The mean is that of all curves had they gone on, so it "
+            "can lie away from the late readings. It assumes that ending depends only on "
+            "readings that were seen."
         )
-        yield "dense data" if dense else "sparse data", text
-        if fit.curve_effect is not None and _many_drop_out(fit):
-            text = (
-                "Many curves end early. The mean is that of all curves had they gone on, so it "
-                "can lie away from the late readings. It assumes that ending depends only on "
-                "readings that were seen."
-            )
-            yield "dropout", text
+        yield "dropout", text
     if fit._estimand.estimator is not fit._solution:
         text = (
             "Means, bands and covariate effects come from PyMC draws. lam, edf and the variance "
             "components are those of the fit from which sampling started."
         )
         yield "PyMC", text
+
+
+def _planning(fit: Fitted) -> Rows:
+    descriptives, prior = fit._solution.descriptives, fit._solution.model.mean.prior
+    if fit._frame.n == 1 or descriptives.n == descriptives.size:
+        return
+    boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
+    dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
+    advice = "only more curves" if dense else "more readings, like more curves,"
+    text = (
+        f"m = {_number(descriptives.harmonic_size, 3)} is {'above' if dense else 'below'} the "
+        f"phase boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
+        "rate. That holds up to a constant: plot_plan() shows what each would gain here."
+    )
+    yield "dense data" if dense else "sparse data", text
 
 
 def _many_drop_out(fit: Fitted) -> bool:

@@ -1,10 +1,9 @@
 """The result of `bayesmean.two_stage`."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from bayesmean.data import ModelFrame
-from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.estimate import Estimate
 from bayesmean.results.fitted import Fitted
 from bayesmean.study.two_stage import Average
 
@@ -27,12 +26,6 @@ class TwoStage(Estimate):
     def lam(self) -> float:
         """The lambda of (18), for time rescaled to [0, 1]. All curves share it."""
         return self._pooled.lam
-
-    def contrast(self, a: Any, b: Any) -> Contrast:
-        """The mean of group ``a`` less that of group ``b``."""
-        return Contrast(
-            replace(self._pooled.contrast(a, b)._estimand, estimator=self._estimand.estimator)
-        )
 
     def _data(self) -> ModelFrame:
         return self._pooled._whole("two_stage")

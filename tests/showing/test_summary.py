@@ -30,7 +30,7 @@ def test_a_sparse_design_with_missing_readings():
     cd4 = bm.datasets.cd4()
     cd4["cd4"] = cd4.cd4.mask(cd4.index < 2)
     found = rows(bm.fit(cd4, t="month", y="cd4", curve="subject", curve_effect=None, lam=1e-4))
-    assert found["design"].startswith("independent")
+    assert found["design"].startswith("irregular")
     assert found["readings"].startswith("N = 1,886; 2 dropped")
     assert found["per curve"].startswith(f"m = {hmean(cd4.groupby('subject').cd4.count()):.3g}")
     assert found["lam"] == "0.0001, fixed"
@@ -64,7 +64,8 @@ def test_the_band_is_explained_without_a_curve_effect(table, curve, words):
 
 def test_covariates(adjusted, table):
     found, x = rows(adjusted), adjusted.coefficients().sel(covariate="x")
-    assert found["x"] == f"{x.estimate:.4g} (95% interval {x.lower:.4g} to {x.upper:.4g})"
+    interval = f"{x.estimate:.4g} (95% interval {x.lower:.4g} to {x.upper:.4g})"
+    assert found["x"] == f"{interval}, p = {x.p_value:.2g}"
     assert found["dose"].startswith("smooth in time, lam ")
     assert found["mean given at"].startswith(f"x = {table.x.mean():.6g}, arm = 50% a / 50% b")
 
@@ -136,7 +137,7 @@ def test_the_components_of_a_surface(surface):
     assert_allclose(rebuilt, model_covariance(surface, u), rtol=1e-8)
 
 
-@pytest.mark.parametrize(("shift", "design"), [(0.0, "common"), (1e-5, "independent")])
+@pytest.mark.parametrize(("shift", "design"), [(0.0, "common"), (1e-5, "irregular")])
 def test_very_long_curves_share_a_design_only_if_all_do(shift, design):
     rng, curve = np.random.default_rng(0), np.repeat(np.arange(3), 9000)
     t = np.tile(np.linspace(0, 1, 9000), 3) + shift * (curve == 1)

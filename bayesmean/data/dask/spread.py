@@ -23,6 +23,7 @@ from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.reading import find
 from bayesmean.data.remote import RemoteFrame
+from bayesmean.data.transform import transformed
 
 _WORK = 3_000_000  # in one task: enough to outweigh scheduling it, and little memory
 _KEPT_CURVES = 100
@@ -47,11 +48,14 @@ class Tally:
     moments: Floats
 
 
-def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Partitions[Batch]]:
+def read_spread(
+    data: Any, arguments: dict[str, Any], transform: str | None = None
+) -> tuple[RemoteFrame, Partitions[Batch]]:
     """What `read` and `batches` give, for a Dask DataFrame or a Dask-backed DataArray."""
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
+    provisional = replace(provisional, transform=transform)
     frames = OnDask[ModelFrame](chunks.by_curve, (found, partial(_frame, provisional))).keep()
     tallies = frames.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
@@ -96,7 +100,8 @@ def _outline(found: Long | Matrix) -> Outline:
 
 
 def _frame(schema: Schema, found: Long | Matrix) -> ModelFrame:
-    return replace(found.frame(schema), source_rows=None, row_labels=None)
+    frame = replace(found.frame(schema), source_rows=None, row_labels=None)
+    return transformed(frame, schema.transform)
 
 
 def _tally(frame: ModelFrame) -> Tally:

@@ -20,6 +20,7 @@ from bayesmean.results.estimand import MOST_JOINT
 from bayesmean.results.grid import Grid, check_prob
 from bayesmean.results.singles.checking import Checking
 from bayesmean.results.singles.subjects import chosen, newcomers
+from bayesmean.results.tables import square
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,7 +90,7 @@ class Predicting(Checking):
         read = frame.curves()
         owners, times = np.repeat(read.ids, read.sizes), axis.unscale(read.design.t[:, 0])
         predicted = self._predict(frame, t, new is not None, target, prob, calibrate=True)
-        return draw_curves(predicted, owners, times, read.y, ax)
+        return draw_curves(predicted, owners, times, self._estimand.link.inverse(read.y), ax)
 
     def covariance(self, t: Any = None, calibrate: bool = True) -> xr.DataArray:
         """The covariance of a curve's departures from the mean, without noise, in units of y².
@@ -111,10 +112,7 @@ class Predicting(Checking):
         with task("Computing the covariance"):
             matrix = self._covariance(grid.t, calibrate)
         first = grid.label({"covariance": matrix.diagonal()}, {})["covariance"]
-        other = first.rename({name: f"{name}_other" for name in {*first.dims, *first.coords}})
-        dims, coords = first.dims + other.dims, {**first.coords, **other.coords}
-        about = {"long_name": f"covariance of {self._estimand.name}"}
-        return xr.DataArray(matrix.reshape(first.shape * 2), coords, dims, "covariance", about)
+        return square(matrix, first, f"covariance of {self._estimand.name}")
 
     def plot_covariance(self, t: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `covariance` as a heat map."""
@@ -184,7 +182,8 @@ class Predicting(Checking):
             )
         with task("Predicting"):
             distribution = self._distribution(frame, grid.t, new, target == "reading", calibrate)
-        band = grid.band(distribution, {"curve": frame.labels}, prob, False, self._estimand.name)
+        name, link = frame.schema.y_name, self._estimand.link
+        band = grid.band(distribution, {"curve": frame.labels}, prob, False, name, link)
         band["curve"].attrs["long_name"] = frame.schema.curve_name or "curve"
         return band.assign_attrs(target=target)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesmean.data import ModelFrame, Schema
 from bayesmean.data.lookup import Lookup
+from bayesmean.data.transform import transformed
 from bayesmean.solvers.dense import MOST_READINGS
 
 
@@ -47,7 +48,7 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
             f"new lacks the columns {absent}. Readings need their time, value, group and "
             "covariates, under the names that the fit has for them."
         )
-    frame = schema.encode(new)
+    frame = transformed(schema.encode(new), schema.transform)
     if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "

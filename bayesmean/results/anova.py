@@ -1,0 +1,110 @@
+"""Tests of whole terms: Welch's F at each time, judged by the largest over all times."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import orth
+from scipy.special import fdtrc
+
+from bayesmean._runtime import task
+from bayesmean._types import Floats
+from bayesmean.inference.distributions import Draws, Student
+from bayesmean.inference.maximum import Maximum
+from bayesmean.results.comparing import check_compared, combined, levels, per_unit
+from bayesmean.results.estimand import Estimand
+
+_DIRECTIONS = 100  # over which degrees of freedom are averaged
+_POINTS = 5  # at which each of them is asked for
+
+
+def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
+    """See `Estimate.test`. ``covariates`` says whether they are tested too."""
+    coding, rows = estimand.schema.coding, {}
+    terms = coding.terms if covariates else ()
+    with task("Testing"):
+        if estimand.groups is not None or not terms:
+            check_compared(estimand, "test")
+            for name, weights in _group_terms(estimand):
+                rows[name] = _test(estimand, weights, t)
+        for term in terms:
+            columns = [k for k, source in enumerate(coding.sources) if source == term.name]
+            effects = per_unit(estimand, columns)
+            rows[term.name] = _test(effects, np.eye(len(columns)), t if term.smooth else t[:1])
+    names = ["statistic", "df", "df_denominator", "p_value"]
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), names)
+
+
+def _group_terms(estimand: Estimand) -> Iterator[tuple[str, Floats]]:
+    """Each factor and interaction, with the (k, groups) contrasts that are zero without it.
+
+    They span what the term adds to all terms that do not contain it, with every group counted
+    once. Where all combinations of levels occur, these are the hypotheses of type III.
+    """
+    cells = levels(estimand).to_frame(index=False)
+    names = list(cells) if cells.shape[1] > 1 else [estimand.schema.group_name]
+    factors = range(len(names))
+    terms = [term for size in factors for term in combinations(factors, size + 1)]
+    codes = np.column_stack([pd.factorize(cells.iloc[:, k])[0] for k in factors])
+
+    def same(term: tuple[int, ...]) -> Floats:
+        return np.asarray((codes[:, None, term] == codes[:, term]).all(axis=2), dtype=float)
+
+    for term in terms:
+        others = [same(other) for other in [(), *terms] if not set(term) <= set(other)]
+        basis = orth(np.hstack(others))
+        left, sizes, _ = np.linalg.svd(same(term) - basis @ (basis.T @ same(term)))
+        if (added := sizes > 1e-8).any():
+            yield ":".join(str(names[k]) for k in term), left[:, added].T
+
+
+def _test(estimand: Estimand, weights: Floats, t: Floats) -> tuple[float, int, float, float]:
+    """The largest F of the k sums with these weights, its two freedoms and its p-value."""
+    k, q, link = len(weights), len(t), estimand.scale()
+    found = combined(estimand, weights, link).distribution(t, 0, joint=True, calibrate=True)
+    blocks = np.einsum("atbt->tab", found.covariance.reshape(k, q, k, q))
+    whitener = _inverse_root(blocks)
+
+    def largest(errors: Floats, whitener: Floats = whitener) -> Floats:
+        """(S,) the root of the largest Wald statistic, from (k * q, S) errors."""
+        white = whitener @ errors.reshape(k, q, -1).swapaxes(0, 1)
+        return np.asarray(np.sqrt((white**2).sum(axis=1).max(axis=0)))
+
+    wald = float(largest(found.estimate)[0] ** 2)
+    if isinstance(found, Draws):
+        maxima = largest((found.values - found.estimate).transpose(1, 2, 0))
+        return wald / k, k, np.inf, max(int((maxima**2 >= wald).sum()), 1) / len(maxima)
+
+    freedom = float(found.freedom[0]) if k == 1 else _freedom(estimand, weights, t, blocks)
+    statistic = wald / (k * (1 + 2 * (k - 1) / (3 * freedom)))
+    p_value: Floats = np.asarray(fdtrc(k, min(freedom, 1e9), statistic))
+    if q > 1:
+        in_sds = (whitener * found.sd.T[:, None]).astype("f")
+        maximum = Maximum.simulated(found.covariance, lambda x: largest(x, in_sds), q, k)
+        p_value = maximum.overall(p_value)
+    return statistic, k, freedom, float(p_value)
+
+
+def _freedom(estimand: Estimand, weights: Floats, t: Floats, blocks: Floats) -> float:
+    """Welch's denominator degrees of freedom.
+
+    They are the harmonic mean of Satterthwaite's over all directions of the whitened contrasts.
+    In that form they follow the estimator's own, and so allow for pairing and for clusters.
+    """
+    k = len(weights)
+    shapes = blocks / np.trace(blocks, axis1=1, axis2=2).clip(1e-300)[:, None, None]
+    normal = np.random.default_rng(0).standard_normal((_DIRECTIONS // k + 1, k, k))
+    directions = np.linalg.qr(normal)[0].reshape(-1, k) @ _inverse_root(shapes.mean(axis=0))
+    some = combined(estimand, directions @ weights, estimand.scale())
+    found = some.distribution(t[:: 1 + len(t) // _POINTS], 0, joint=False, calibrate=True)
+    assert isinstance(found, Student)
+    return float(1 / np.mean(1 / found.freedom).clip(1e-300))
+
+
+def _inverse_root(matrices: Floats) -> Floats:
+    """The symmetric roots of their pseudo-inverses."""
+    values, vectors = np.linalg.eigh(matrices)
+    kept = values > 1e-12 * values[..., -1:].clip(0)
+    roots = np.where(kept, 1 / np.sqrt(values.clip(1e-300)), 0)
+    return np.asarray((vectors * roots[..., None, :]) @ vectors.swapaxes(-1, -2))
