@@ -15,8 +15,7 @@ from bayesmean.inference.maximum import Maximum
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
 
-_DIRECTIONS = 100  # over which degrees of freedom are averaged
-_POINTS = 5  # at which each of them is asked for
+_POINTS = 5  # at which degrees of freedom are asked for
 
 
 def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
@@ -94,12 +93,16 @@ def _freedom(estimand: Estimand, weights: Floats, t: Floats, blocks: Floats) -> 
     """
     k = len(weights)
     shapes = blocks / np.trace(blocks, axis1=1, axis2=2).clip(1e-300)[:, None, None]
-    normal = np.random.default_rng(0).standard_normal((_DIRECTIONS // k + 1, k, k))
-    directions = np.linalg.qr(normal)[0].reshape(-1, k) @ _inverse_root(shapes.mean(axis=0))
+    # The axes and their bisectors average any quartic over the sphere exactly.
+    axes = np.eye(k)
+    bisectors = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
+    shares = np.repeat([4.0 - k, 2.0], [k, len(bisectors)]) / (k * (k + 2))
+    directions = np.vstack([axes, *bisectors]) @ _inverse_root(shapes.mean(axis=0))
     some = combined(estimand, directions @ weights, estimand.scale())
     found = some.distribution(t[:: 1 + len(t) // _POINTS], 0, joint=False, calibrate=True)
     assert isinstance(found, Student)
-    return float(1 / np.mean(1 / found.freedom).clip(1e-300))
+    inverse = (1 / found.freedom).clip(1e-300)
+    return float(1 / (shares @ inverse).clip(inverse.min(), inverse.max()))
 
 
 def _inverse_root(matrices: Floats) -> Floats:

@@ -55,24 +55,19 @@ class Resolution:
 
     @cached_property
     def _added(self) -> Floats:
-        """Split each interval at the quartiles of the times read in it, while that shows more.
-
-        Only where readings or knots lie closer than the even times can these miss anything.
-        """
+        """Split each interval at the readings and knots in it, for as long as that shows more."""
         solution, even = self.solution, np.linspace(0, 1, self.count)
-        marks = np.sort(np.r_[solution.descriptives.points[:, 0], solution.basis.knots[:, 0]])
+        gaps = np.diff(read := np.sort(solution.descriptives.points[:, 0]))
+        if np.allclose(gaps, gaps[:1], rtol=1e-3) and (gaps > even[1] - _TIE).all():
+            return np.empty(0)  # the readings are even themselves, and no closer
+        marks = np.sort(np.r_[0, read, solution.basis.knots[:, 0], 1])
         marks = marks[np.diff(marks, prepend=-np.inf) > _TIE]
-        close = np.flatnonzero(np.diff(marks) < even[1] - _TIE)
-        cells = np.unique((marks[np.r_[close, close + 1]] // even[1]).clip(0, len(even) - 2))
-        if not len(cells):
-            return np.empty(0)
-        marks = np.union1d(marks, [0.0, 1.0])
         ranks, added = np.arange(len(marks)), np.empty(0)
-        ends = even[cells.astype(int)[:, None] + [0, 1]]
+        ends = even[np.unique(even[1:-1].searchsorted(marks))[:, None] + [0, 1]]
         floor = _SHARE * np.ptp(self._limits(even).mean(axis=0), axis=1)[:, None, None]
         while len(ends):
             first, last = np.interp(ends.T, marks, ranks)
-            inner = np.interp(first[:, None] + np.outer(last - first, _QUARTILES), ranks, marks)
+            inner = np.interp(_splits(first[:, None], last[:, None]), ranks, marks)
             u = np.column_stack([ends[:, 0], inner, ends[:, 1]])
             distinct, where = np.unique(u, return_inverse=True)
             limits = self._limits(distinct)[..., where.reshape(u.shape)]
@@ -82,8 +77,9 @@ class Resolution:
             missed = (np.abs(limits - line) / allowed).max(axis=(0, 1, 3))
             missed *= (last - first > _QUARTILES[0]) * (_CLOSER if len(added) else 1)
             worst = np.argsort(-missed)[: min((missed > 1).sum(), (_MOST_ADDED - len(added)) // 3)]
-            added = np.append(added, inner[worst])
+            added = np.union1d(added, inner[worst])
             ends = np.column_stack([u[worst, :-1].ravel(), u[worst, 1:].ravel()])
+            ends = ends[ends[:, 0] < ends[:, 1]]
         return added
 
     def _limits(self, u: Floats) -> Floats:
@@ -94,3 +90,10 @@ class Resolution:
         with task("Computing bands"):
             found = self.solution.distribution(Query(u[:, None], loadings), False, False)
         return np.array([found.estimate - found.sd, found.estimate + found.sd])
+
+
+def _splits(first: Floats, last: Floats) -> Floats:
+    """(n, 3) the quartiles between (n, 1) ranks, moved to whole ranks where any lie between."""
+    quartiles = first + (last - first) * _QUARTILES
+    low, high = np.floor(first + _TIE) + 1, np.ceil(last - _TIE) - 1
+    return np.where(low <= high, np.floor(quartiles + 0.5 + _TIE).clip(low, high), quartiles)

@@ -1,0 +1,110 @@
+"""Contrasts and tests of groups against textbook tests of the curves' averages."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bayesmean as bm
+
+
+def test_a_weighted_contrast_has_satterthwaites_interval(constants):
+    fit, groups = constants([8, 12, 20], [1, 0, 0], [2, 1, 0.5])
+    weights, sizes = np.array([1, -0.5, -0.5]), np.array([8, 12, 20])
+    estimate = weights @ [group.mean() for group in groups]
+    shares = (weights * [stats.sem(group) for group in groups]) ** 2
+    exact = stats.t(shares.sum() ** 2 / (shares**2 / (sizes - 1)).sum(), 0, shares.sum() ** 0.5)
+    found = fit.contrast(dict(zip("abc", weights, strict=True))).average().to_dataframe().iloc[0]
+    assert_allclose([found.lower, found.upper], estimate + exact.ppf([0.025, 0.975]), atol=2e-3)
+    assert found.p_value == pytest.approx(2 * exact.sf(abs(estimate)), rel=0.01)
+
+
+def test_the_test_of_constants_is_welchs_anova(constants):
+    sizes = np.array([6, 10, 14, 20])
+    fit, groups = constants(sizes, [1.5, 0, 0.6, 0], [2, 1, 1, 0.5])
+    means, w = np.array([[group.mean(), stats.sem(group) ** -2] for group in groups]).T
+    spread = ((1 - w / w.sum()) ** 2 / (sizes - 1)).sum()
+    statistic = w @ (means - w @ means / w.sum()) ** 2 / 3 / (1 + 4 / 15 * spread)
+    found = fit.test(2).loc["group"]
+    assert_allclose(found[:3], [statistic, 3, 5 / spread], rtol=0.01)
+    assert found.p_value == pytest.approx(stats.f.sf(statistic, 3, 5 / spread), rel=0.02)
+    assert fit.test().p_value.item() == pytest.approx(found.p_value, rel=0.25)
+
+
+def test_all_pairs_are_tukeys_and_those_with_a_control_are_dunnetts(constants):
+    fit, groups = constants([200] * 4, [0, 0.1, 0.2, 0.3], [1] * 4)
+    for control, exact in [(None, stats.tukey_hsd(*groups)), ("a", None)]:
+        found = fit.contrasts(control).average()
+        multiplier = ((found["upper"] - found["estimate"]) / found["sd"]).mean()
+        if exact is None:
+            exact = stats.dunnett(*groups[1:], control=groups[0], random_state=0)
+            assert_allclose(found["p_value"], exact.pvalue, atol=0.04)
+            assert multiplier == pytest.approx(2.35, abs=0.05)
+        else:
+            assert_allclose(found["p_value"], exact.pvalue[np.triu_indices(4, 1)], atol=0.04)
+            assert multiplier == pytest.approx(2.57, abs=0.05)
+
+
+def test_contrasts_find_the_groups_that_differ_and_where(six):
+    pairs = six.contrasts("a")
+    table, found = pairs.to_dataframe(), pairs.stretches()
+    assert (table.p_value < 0.05).tolist() == [False, False, False, True, True]
+    assert found.contrast.tolist() == table.index[-2:].tolist() == ["e − a", "f − a"]  # noqa: RUF001
+    assert_allclose(found[["start", "end", "sign"]], [[6, 8, 1]] * 2, atol=0.4)
+    alone = six.contrast("b", "a")
+    assert_allclose(pairs.band()["upper"][0], alone.band()["upper"])
+    assert (
+        pairs.band(simultaneous=True)["upper"][0] > alone.band(simultaneous=True)["upper"]
+    ).all()
+    assert six.test().p_value.item() < 1e-6
+    assert six.test(between=(0, 4)).p_value.item() > 0.05
+
+
+def test_covariates_are_tested_as_whole_terms():
+    rng = np.random.default_rng(0)
+    data = bm.simulate(60, 6, seed=0).assign(site=lambda d: (d.curve % 3).astype("category"))
+    data = data.assign(x=rng.normal(size=60)[data.curve], dose=rng.normal(size=360))
+    data["y"] += data.dose * np.sin(2 * np.pi * data.t) + 2 * (data.site == 2)
+    fit = bm.fit(data, t="t", y="y", curve="curve", covariates=["x", "site", bm.smooth("dose")])
+    found = fit.test()
+    assert found.df.to_dict() == {"x": 1, "site": 2, "dose": 1}
+    assert (found.p_value < 1e-4).tolist() == [False, True, True]
+    assert found.p_value["x"] == pytest.approx(fit.coefficients().to_dataframe().p_value["x"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a"], "two groups, or a dict"),
+        (["a", "a"], "two different groups"),
+        (["a", "z"], "no group 'z'"),
+        ([{"a": 1}, "b"], "whole contrast"),
+        ([{"a": 0}], "not zero"),
+        ([{"a": np.nan}], "finite number"),
+        (["a", "b", "percent"], "scale must be"),
+        (["a", "b", "ratio"], "values above 0"),
+    ],
+)
+def test_bad_contrasts_are_named(six, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        six.contrast(*arguments).band()
+
+
+def test_too_many_groups_are_refused_with_the_limit(six, monkeypatch):
+    monkeypatch.setattr("bayesmean.results.comparing.MOST_COMPARED", 5)
+    for call in (six.test, six.contrasts):
+        with pytest.raises(ValueError, match="at most 5 groups"):
+            call()
+
+
+def test_every_answer_is_a_tidy_table(six):
+    gap = six.contrast("e", "a")
+    for answer in (gap.area(), gap.peak(), gap.average(), gap.band(7), six.area().isel(group=0)):
+        row = answer.to_dataframe()
+        assert len(row) == 1
+        assert {name: row[name].item() for name in answer} == {
+            k: v.item() for k, v in answer.items()
+        }
+    assert len(six.peak().to_dataframe()) == 6
+    components = six.variance_components
+    assert components.to_dataframe().sd.to_dict() == components["sd"].to_series().to_dict()
