@@ -32,12 +32,16 @@ def fit(
     t: Any = None,
     y: Any = None,
     curve: Any = REQUIRED,
+    cluster: Any = None,
+    crossed: Any = None,
     order: int = 2,
     lam: Lam = "ml",
     curve_effect: CurveEffect | Literal["auto"] | None = "auto",
     group: Any = None,
     covariates: Any = None,
     weights: Any = None,
+    sampling_weights: Any = None,
+    strata: Any = None,
     noise: Literal["constant", "varying"] = "constant",
     domain: Any = None,
     period: Any = None,
@@ -79,6 +83,8 @@ def fit(
     """
     lam = _checked(lam, curve_effect, noise, solver)
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
+    columns |= dict(cluster=cluster, crossed=crossed)
+    columns |= dict(sampling_weights=sampling_weights, strata=strata)
     arguments = columns | {"domain": domain, "period": period}
     if on_dask(data):
         if solver == "dense" or noise == "varying":

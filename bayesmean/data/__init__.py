@@ -2,7 +2,7 @@
 
 from bayesmean.data.axis import Axis
 from bayesmean.data.coding import Coding, Smooth, smooth
-from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.curves import Curves, Design, Panel, Part, Units
 from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import REQUIRED, Required
@@ -22,6 +22,7 @@ __all__ = [
     "Required",
     "Schema",
     "Smooth",
+    "Units",
     "index_from_json",
     "index_to_json",
     "on_dask",

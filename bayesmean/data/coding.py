@@ -1,14 +1,15 @@
 """Covariates as centred and scaled numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesmean._types import Floats
-from bayesmean.data.column import Column, Factor, column
+from bayesmean._types import Floats, Ints
+from bayesmean.data.column import Column, column
+from bayesmean.data.factor import Factor
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.messages import listing, not_among
 
@@ -61,15 +62,31 @@ class Term:
         """New values of this covariate, read as the fitted ones were."""
         return values.numbers() if self.levels is None else values.factor(sort=False)
 
-    def expand(self, values: Floats | Factor) -> Floats:
-        """(N, k) its coded columns before centring, NaN where it is missing."""
+    @property
+    def width(self) -> int:
+        """The number of its coded columns."""
+        return 1 if self.levels is None else len(self.levels) - 1
+
+    def moments(self, values: Floats | Factor, share: Floats | None) -> tuple[Floats, Floats]:
+        """(k,) the mean and the variance of each coded column, with no value missing."""
+        if isinstance(values, Factor):
+            counts = np.bincount(self._codes(values), share, self.width + 1)
+            mean = counts[1:] / counts.sum()
+            return mean, mean * (1 - mean)
+        mean = np.average(values, weights=share, keepdims=True)
+        return mean, np.average((values - mean) ** 2, weights=share, keepdims=True)
+
+    def encode(self, values: Floats | Factor, centre: Floats, scale: Floats) -> Floats:
+        """(N, k) its coded columns, zero where it is missing."""
         if not isinstance(values, Factor):
-            return values[:, None]
+            return np.where(np.isnan(values), 0.0, (values - centre) / scale)[:, None]
+        # A row for each level, the reference first, and a last row for the missing.
+        rows = np.vstack([np.eye(self.width + 1)[:, 1:], centre])
+        return ((rows - centre) / scale)[self._codes(values)]
+
+    def _codes(self, values: Factor) -> Ints:
         assert self.levels is not None
-        codes = values.among(self.levels, f"Covariate {self.name!r}")
-        categorical = pd.Categorical.from_codes(codes, pd.RangeIndex(len(self.levels)))
-        dummies = pd.get_dummies(categorical, drop_first=True).to_numpy()
-        return np.where(codes[:, None] < 0, np.nan, dummies)
+        return values.among(self.levels, f"Covariate {self.name!r}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +95,8 @@ class Coding:
 
     Attributes:
         terms: the user's covariates.
-        centre: (p,) each column's average, with each curve counted once.
+        centre: (p,) each column's average, with each curve counted once, or by its
+            sampling weight.
         scale: (p,) its standard deviation, counted likewise.
     """
 
@@ -105,16 +123,16 @@ class Coding:
         )
         if not terms:
             return Coding((), np.empty(0), np.empty(0))
-        widths = [len(term.columns) for term in terms]
+        widths = [term.width for term in terms]
         if sum(widths) > MAX_COLUMNS:
             raise ValueError(
                 f"`covariates` would take {sum(widths)} coded columns, and the limit is "
                 f"{MAX_COLUMNS}. The widest is {terms[np.argmax(widths)].name!r}, with "
                 f"{max(widths)}: merge its levels, or pass it as `curve` if it is an id."
             )
-        raw = _expand(terms, values)
-        centre = np.average(raw, axis=0, weights=share)
-        return Coding(terms, centre, np.sqrt(np.average((raw - centre) ** 2, 0, share)))
+        moments = [term.moments(x, share) for term, x in zip(terms, values, strict=True)]
+        centre, variance = np.hstack(moments)
+        return Coding(terms, centre, np.sqrt(variance))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -133,9 +151,10 @@ class Coding:
 
     def encode(self, values: Sequence[Floats | Factor], count: int) -> Floats:
         """(count, p) coded rows from each term's values. A missing value is put at the centre."""
-        if not self.terms:
-            return np.empty((count, 0))
-        return np.nan_to_num((_expand(self.terms, values) - self.centre) / self.scale, copy=False)
+        x = np.empty((count, len(self.centre)))
+        for (term, at), given in zip(self._spans(), values, strict=True):
+            x[:, at] = term.encode(given, self.centre[at], self.scale[at])
+        return x
 
     def at(self, values: Mapping[str, object] | None) -> Floats:
         """(p,) the coded row for these values. Covariates not named stay at their average."""
@@ -158,8 +177,8 @@ class Coding:
     def describe(self) -> str:
         """The default values, as in "age = 31.2, sex = 58% f / 42% m"."""
         texts = []
-        for term in self.terms:
-            centre = self.centre[np.array(self.sources) == term.name]
+        for term, at in self._spans():
+            centre = self.centre[at]
             if term.levels is None:
                 text = f"{centre[0]:.6g}"
             elif len(term.levels) > 4:
@@ -187,10 +206,16 @@ class Coding:
         )
         return Coding(terms, np.array(stored["centre"]), np.array(stored["scale"]))
 
+    def _spans(self) -> Iterator[tuple[Term, slice]]:
+        """Each term, with the place of its coded columns."""
+        start = 0
+        for term in self.terms:
+            yield term, slice(start, start := start + term.width)
+
 
 def _term(name: str, varies: bool, values: Floats | Factor) -> Term:
     if isinstance(values, Factor):
-        levels = values.levels(f"Covariate {name!r}")
+        levels = values.levels()
         only = listing(levels) if len(levels) == 1 else None
     else:
         levels = None
@@ -201,7 +226,3 @@ def _term(name: str, varies: bool, values: Floats | Factor) -> Term:
             "the mean. Leave it out."
         )
     return Term(name, varies, levels)
-
-
-def _expand(terms: Sequence[Term], values: Sequence[Floats | Factor]) -> Floats:
-    return np.hstack([term.expand(value) for term, value in zip(terms, values, strict=True)])

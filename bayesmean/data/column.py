@@ -7,8 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+from pandas.api.extensions import ExtensionDtype
 
 from bayesmean._types import Bools, Floats, Ints
+from bayesmean.data.factor import Factor
 from bayesmean.data.messages import listing
 
 _ISO_DATE = re.compile(r"\d{4}(-\d\d$|[-/]\d\d?[-/]\d\d?)")
@@ -20,57 +23,6 @@ _SPAN = re.compile(
 )
 _OFFSET = r".*[T ]\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _LIKE_A_NUMBER = r"[-+<>$€£\u2212]?[\d.,'\s]*\d(?:[eE][-+]?\d+)?\s?[%€]?"
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A column of labels.
-
-    Attributes:
-        codes: (N,) position of each row's label, or -1 where it is missing.
-        labels: the distinct labels.
-    """
-
-    codes: Ints
-    labels: pd.Index
-
-    def __getitem__(self, rows: Ints | slice) -> "Factor":
-        return Factor(self.codes[rows], self.labels)
-
-    def only(self, keep: Bools) -> "Factor":
-        """The same column with all other labels made missing."""
-        if keep.all():
-            return self
-        renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
-        return Factor(renumbered[self.codes], self.labels[keep])
-
-    def used(self) -> "Factor":
-        """The same column without the labels that no row has."""
-        return self.only(np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:] > 0)
-
-    def levels(self, title: str) -> pd.Index:
-        """The labels in use, as the levels of a group or a covariate."""
-        levels, seen = self.used().labels.copy(deep=True), dict[str, str]()
-        for label in levels.tolist():
-            if isinstance(label, str) and seen.setdefault(label.strip(), label) != label:
-                raise ValueError(
-                    f"{title} has the levels {seen[label.strip()]!r} and {label!r}, which differ "
-                    "only by spaces. If they are one level, use .str.strip(); if not, rename one."
-                )
-        return levels
-
-    def among(self, levels: pd.Index, title: str) -> Ints:
-        """(N,) position of each row's label in ``levels``, or -1 where it is missing."""
-        if self.labels is levels:
-            return self.codes
-        used = self.used()
-        positions = levels.get_indexer(used.labels)
-        if (positions < 0).any():
-            raise ValueError(
-                f"{title} has the unknown level {listing(used.labels[positions < 0][:1])}. "
-                f"The fitted levels are {listing(levels)}."
-            )
-        return np.append(positions, -1)[used.codes]
 
 
 @dataclass(frozen=True)
@@ -156,7 +108,7 @@ class Column:
         else:
             codes, distinct = self.values.factorize(sort=sort)
             labels = pd.Index(distinct, copy=False)
-        factor = Factor(codes.astype(np.int64, copy=False), labels)
+        factor = Factor(codes.astype(np.int64, copy=False), labels, self.name)
         if labels.dtype.kind == "f" and (infinite := labels.isin([np.inf, -np.inf])).any():
             self.refuse(factor.only(infinite).codes >= 0, "Correct it or drop the row.")
         if labels.dtype.kind not in "OU":
@@ -214,8 +166,8 @@ class Column:
         """One row for each code, provided that every distinct value was understood."""
         if parsed.hasnans:
             self.refuse(np.append(parsed.isna(), False)[codes], remedy)
-        if parsed.dtype.kind == "i":
-            parsed = parsed.astype("Int64")
+        if parsed.dtype.kind in "iu":
+            parsed = pd.Index(pd.array(parsed.to_numpy()))
         rows: pd.Index = pd.Index(parsed.array.take(codes, allow_fill=True))
         return rows
 
@@ -258,14 +210,24 @@ def is_polars(value: object) -> bool:
 def _index(values: Any) -> pd.Index:
     if is_polars(values):
         return _from_polars(values)
-    if isinstance(values, pd.Index):
-        return values.to_flat_index()
-    if hasattr(values, "to_index"):
+    if isinstance(values, xr.DataArray | xr.Variable):
         values = values.data
     if isinstance(values, np.ma.MaskedArray):
-        return _index(values.data).where(~np.ma.getmaskarray(values))
-    if getattr(values, "dtype", None) == np.float16:
-        values = values.astype(np.float64)
+        plain = _index(values.data)
+        exact = pd.Index(pd.array(plain.to_numpy())) if plain.dtype.kind in "iu" else plain
+        return exact.where(~np.ma.getmaskarray(values))
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+            values = np.asarray(values, dtype=np.float64)
+        elif not dtype.isnative:
+            values = np.asarray(values).astype(dtype.newbyteorder("="))
+    elif isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        values = pd.array(values).__arrow_array__().to_pandas()
+    elif isinstance(dtype, ExtensionDtype) and dtype.kind == "f":  # it may hold NaN beside null
+        values = values.to_numpy(dtype=np.float64, na_value=np.nan)
+    if isinstance(values, pd.Index):
+        return values.to_flat_index()
     index: pd.Index = pd.Index(values, copy=False, tupleize_cols=False)
     return index
 
@@ -273,7 +235,7 @@ def _index(values: Any) -> pd.Index:
 def _from_polars(series: Any) -> pd.Index:
     dtype = series.dtype
     if dtype.is_integer() and series.null_count():
-        return _index(pd.array(series.to_list(), dtype="Int64"))
+        return _index(np.ma.array(series.fill_null(0).to_numpy(), mask=series.is_null().to_numpy()))
     values = _index(series.to_numpy())
     if zone := getattr(dtype, "time_zone", None):
         return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,19 +11,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.axis import Axis
 from bayesmean.data.coding import Coding
-from bayesmean.data.column import Factor
-from bayesmean.data.curves import Curves, Design, Part
+from bayesmean.data.column import Column
+from bayesmean.data.curves import Curves, Design, Part, Units
+from bayesmean.data.factor import Factor, named
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import Lookup, same_length
 from bayesmean.data.messages import listing
-from bayesmean.data.table import Conditions, Table, by_curve_and_time, has_reading
+from bayesmean.data.nesting import Nesting
+from bayesmean.data.table import (
+    Conditions,
+    Table,
+    by_curve_and_time,
+    has_reading,
+    levels_of,
+    missing,
+)
 
-MAX_LEVELS = 50
+MAX_LEVELS = 1_000
 #: Readings of a matrix that are written out at once. Their residuals then take about 6 GB.
 MOST_WRITTEN = 30_000_000
+_LABELS = ("levels", "crossed_levels", "strata")
+_NAMES = ("curve_names", "group_names", "cluster_names")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +44,23 @@ class Schema:
     Attributes:
         axes: the d axes of time.
         y_name: the name of the values.
-        curve_name: the name of the curve ids; None for independent rows.
-        group_name: the name of the groups, if there are any.
-        levels: the groups that have readings, as given.
+        curve_name: what results call the curve ids; None for independent rows.
+        group_name: what results call the groups, if there are any.
+        levels: the groups that have readings, as given; a MultiIndex for several columns.
         coding: the covariates' coding.
         weight_name: the name of the weights, if there are any.
         weight_mean: what weights are divided by.
+        curve_names: the columns that together name a curve; by default ``curve_name`` alone.
+        group_names: the columns that together name a group; by default ``group_name`` alone.
+        cluster_names: the columns of clusters, outermost first.
+        crossed_name: the column that is crossed with the clusters, if any.
+        crossed_levels: its levels that have readings.
+        sampling_weight_name: the name of the sampling weights, if there are any.
+        sampling_weight_mean: what they are divided by.
+        stratum_name: the name of the strata, if there are any.
+        strata: the strata that have readings.
+        nest: whether the ids of outermost clusters start again in each stratum, so that a
+            cluster's label begins with its stratum.
     """
 
     axes: tuple[Axis, ...]
@@ -49,13 +71,26 @@ class Schema:
     coding: Coding
     weight_name: str | None = None
     weight_mean: float = 1.0
+    curve_names: tuple[str, ...] = ()
+    group_names: tuple[str, ...] = ()
+    cluster_names: tuple[str, ...] = ()
+    crossed_name: str | None = None
+    crossed_levels: pd.Index | None = None
+    sampling_weight_name: str | None = None
+    sampling_weight_mean: float = 1.0
+    stratum_name: str | None = None
+    strata: pd.Index | None = None
+    nest: bool = False
 
     def __post_init__(self) -> None:
+        for key, one in [("curve_names", self.curve_name), ("group_names", self.group_name)]:
+            if one is not None and not getattr(self, key):
+                object.__setattr__(self, key, (one,))
         if self.levels is not None and len(self.levels) > MAX_LEVELS:
             raise ValueError(
-                f"`group` ({self.group_name!r}) has {len(self.levels)} levels, and the limit is "
-                f"{MAX_LEVELS}. If it is an id column, pass it as `curve`; if it is a "
-                "measurement, put it in `covariates`."
+                f"`group` ({self.group_name!r}) has {len(self.levels):,} levels, and the limit is "
+                f"{MAX_LEVELS:,}. If it is an id column, pass it as `curve` or `cluster`; if it "
+                "is a measurement, put it in `covariates`."
             )
         names = [axis.name for axis in self.axes] + [term.name for term in self.coding.terms]
         for name, count in Counter(names).items():
@@ -75,35 +110,40 @@ class Schema:
         Without the curve column the table is one subject, labelled 0, and without the weights
         column each reading has the average weight. Times may lie outside the domain. A subject
         with no usable reading is kept: see ``ModelFrame.unread``.
+
+        The frame numbers its own clusters, and has none without their columns. Where only the
+        outer columns are given, each curve has new inner clusters to itself. A crossed level that
+        is absent or unknown is coded -1.
         """
         lookup = Lookup(table)
         t = [lookup.get(axis.name, "t") for axis in self.axes]
         y = lookup.get(self.y_name, "y")
-        curve, weights = (
-            lookup.get(name, argument) if name is not None and lookup.has(name) else None
-            for name, argument in [(self.curve_name, "curve"), (self.weight_name, "weights")]
-        )
-        group = None if self.group_name is None else lookup.get(self.group_name, "group")
+        curve = lookup.present(self.curve_names, "curve")
+        weights = next(iter(lookup.present([self.weight_name], "weights")), None)
+        crossed = lookup.present([self.crossed_name], "crossed")
+        group = [lookup.get(name, "group") for name in self.group_names]
         covariates = [lookup.get(term.name, "covariates") for term in self.coding.terms]
-        same_length([*t, curve, weights, group, *covariates], len(y), "readings")
-        conditions = Conditions(
-            len(y),
-            None if group is None else group.factor(sort=False),
-            [term.parse(given) for term, given in zip(self.coding.terms, covariates, strict=True)],
-        )
+        path = self._cluster_columns(lookup)
+        same_length([*t, *curve, weights, *crossed, *group, *covariates, *path], len(y), "readings")
+        parsed = [term.parse(x) for term, x in zip(self.coding.terms, covariates, strict=True)]
+        conditions = Conditions(len(y), levels_of(group), parsed)
         rows = Table.of([axis.times() for axis in t], y, curve, conditions, weights)
-        read = has_reading(rows.times, rows.y)
-        given = zip([group, *covariates], conditions.missing(), strict=True)
-        for values, missing in given:
-            if values is not None and (read & missing).any():
-                values.refuse(
-                    read & missing, "A new reading needs one: fill it in, or drop the row."
-                )
-        if rows.curve is None:
-            ids = Factor(np.zeros(len(y), dtype=np.int64), pd.RangeIndex(1))
-        else:
-            ids = rows.curve.used()
-        return self.assemble(replace(rows, curve=ids))
+        read, ids = has_reading(rows.times, rows.y), rows.curve
+        for given, values in zip(covariates, parsed, strict=True):
+            _require(given, read & missing(values), "reading")
+        for given in group:
+            _require(given, read & missing(given.factor(sort=False)), "reading")
+        if ids is None:
+            ids = Factor(np.zeros(len(y), dtype=np.int64), pd.RangeIndex(1), "curve")
+        for given in path:
+            _require(given, ~missing(ids) & missing(given.factor(sort=False)), "curve")
+        nesting = Nesting.of(path[self.nest :], path[0] if path and self.nest else None, None)
+        if curve or path:
+            ids = nesting.identify(ids, self.nest).used()
+        if path:
+            nesting = nesting.deepened(self.cluster_names[len(nesting.clusters) :], ids)
+        conditions = replace(conditions, crossed=levels_of(crossed), nesting=nesting)
+        return self.assemble(replace(rows, curve=ids, conditions=conditions))
 
     def assemble(self, table: Table) -> "ModelFrame":
         """The usable rows of a parsed table as sorted curves, keeping all its curve labels."""
@@ -116,6 +156,12 @@ class Schema:
         else:
             sizes = np.bincount(used.curve.codes, minlength=len(labels))
             order = by_curve_and_time(used.curve.codes, t)
+        nesting = conditions.nesting
+        if nesting and used.curve is not None and table.curve is not None:
+            first = used.curve.first_rows()
+            among_all = np.where(first < 0, table.curve.first_rows(), np.append(rows, -1)[first])
+            nesting = table.conditions.nesting[among_all]
+        units, cluster_labels = self.units(nesting)
         if order is None:
             y = used.y.copy()
         else:
@@ -128,11 +174,13 @@ class Schema:
         unread = np.flatnonzero(sizes == 0)
         return ModelFrame(
             self,
-            (Curves(design, y, sizes[ids], ids),),
-            labels.rename(self.curve_name),
+            (Curves(design, y, sizes[ids], ids, units and units[ids]),),
+            named(labels, self.curve_name),
             dropped=len(table.y) - len(rows),
             source_rows=rows,
             unread=(unread, self._unread(table, unread) if len(unread) else design[:0]),
+            units=units,
+            cluster_labels=cluster_labels,
         )
 
     def place(self, times: Sequence[pd.Index]) -> Floats:
@@ -140,25 +188,31 @@ class Schema:
         placed = [axis.place(values) for axis, values in zip(self.axes, times, strict=True)]
         return placed[0][:, None] if len(placed) == 1 else np.column_stack(placed)
 
-    def code(self, conditions: Conditions) -> tuple[Ints, Floats]:
-        """(N,) positions among the levels and (N, p) coded covariates."""
+    def code(self, conditions: Conditions) -> tuple[Ints, Floats, Ints | None]:
+        """(N,) positions among the levels, (N, p) coded covariates, and (N,) crossed levels."""
         if conditions.group is None or self.levels is None:
             group = np.zeros(conditions.count, dtype=np.int64)
         else:
             group = conditions.group.among(self.levels, f"Column {self.group_name!r}")
-        return group, self.coding.encode(conditions.covariates, conditions.count)
+        crossed = None
+        if self.crossed_levels is not None:
+            given = conditions.crossed
+            crossed = given.positions(self.crossed_levels) if given else np.full(len(group), -1)
+        return group, self.coding.encode(conditions.covariates, conditions.count), crossed
+
+    def units(self, curves: Nesting) -> tuple[Units | None, tuple[pd.Index, ...]]:
+        """The units of these curves, and the labels of their clusters at each level."""
+        return curves.units(self.nest, self.strata, self.sampling_weight_mean)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values from which `from_dict` rebuilds the schema."""
+        labels = {key: getattr(self, key) for key in _LABELS}
         return {
+            **{each.name: getattr(self, each.name) for each in fields(self)},
+            **{key: None if x is None else index_to_json(x) for key, x in labels.items()},
+            **{key: list(getattr(self, key)) for key in _NAMES},
             "axes": [axis.to_dict() for axis in self.axes],
-            "y_name": self.y_name,
-            "curve_name": self.curve_name,
-            "group_name": self.group_name,
-            "levels": None if self.levels is None else index_to_json(self.levels),
             "coding": self.coding.to_dict(),
-            "weight_name": self.weight_name,
-            "weight_mean": self.weight_mean,
         }
 
     @staticmethod
@@ -166,39 +220,38 @@ class Schema:
         """The schema that `to_dict` described."""
         rebuilt: dict[str, Any] = {
             "axes": tuple(map(Axis.from_dict, stored["axes"])),
-            "levels": stored["levels"] and index_from_json(stored["levels"]),
+            **{key: index_from_json(stored[key]) for key in _LABELS if stored.get(key)},
+            **{key: tuple(stored.get(key, ())) for key in _NAMES},
             "coding": Coding.from_dict(stored["coding"]),
         }
         return Schema(**stored | rebuilt)
+
+    def _cluster_columns(self, lookup: Lookup) -> list[Column]:
+        """The columns that name new curves' clusters, down to the innermost that is given."""
+        given = [k for k, name in enumerate(self.cluster_names, 1) if lookup.has(name)]
+        if not given:
+            return []
+        path = [str(self.stratum_name)] * self.nest + list(self.cluster_names[: given[-1]])
+        if absent := [name for name in path if not lookup.has(name)]:
+            raise ValueError(
+                f"The new data has {path[-1]!r} but not {absent[0]!r}, within which it is nested. "
+                "Give both, or leave both out for a new cluster."
+            )
+        return [lookup.get(name, "cluster") for name in path]
 
     def _unread(self, table: Table, ids: Ints) -> Design:
         """One row for each of these subjects: the first value it has in each column."""
         assert table.curve is not None
         rows = np.flatnonzero(np.isin(table.curve.codes, ids))
-        subject = table.curve.codes[rows]
-
-        def first(values: Floats | Ints) -> Floats:
-            known = pd.Series(values[rows]).groupby(subject).first()
-            return known.reindex(ids).to_numpy(dtype=np.float64)
-
-        def first_label(values: Factor) -> Factor:
-            codes = first(np.where(values.codes < 0, np.nan, values.codes))
-            return Factor(np.nan_to_num(codes, nan=-1).astype(np.int64), values.labels)
-
-        given = table.conditions
-        group = None if given.group is None else first_label(given.group)
+        first = table.conditions[rows].first(table.curve.codes[rows], ids)
+        group = first.group
         if group is not None and (group.codes < 0).any():
             raise ValueError(
                 f"Subject {listing(table.curve.labels[ids[group.codes < 0]][:1])} has no "
                 f"{self.group_name!r}. Give it a row with its group, where {self.y_name!r} may "
                 "be missing."
             )
-        covariates = [
-            first_label(values) if isinstance(values, Factor) else first(values)
-            for values in given.covariates
-        ]
-        coded = self.code(Conditions(len(ids), group, covariates))
-        return Design(np.zeros((len(ids), len(self.axes))), np.ones(len(ids)), *coded)
+        return Design(np.zeros((len(ids), len(self.axes))), np.ones(len(ids)), *self.code(first))
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,13 +261,16 @@ class ModelFrame:
     Attributes:
         schema: the user's names and units.
         parts: the curves; each is in exactly one part, unless it has no readings.
-        labels: (n,) the curve ids as given. The parts' ``ids`` are positions in it.
+        labels: (n,) the curve ids as given; a MultiIndex where it takes several columns to tell
+            curves apart. The parts' ``ids`` are positions in it.
         dropped: how many rows or cells were left out, as missing or for a weight of zero.
         source_rows: (N,) for long data, the caller's row behind each reading of `curves`.
         unread: the ids of new subjects without readings, and a design row for each that holds
             its group and covariates. Only `Schema.encode` keeps such subjects.
         row_labels: for long pandas data, the index of all the caller's rows.
         borrowed: a matrix that is still the caller's, and its `checksum` when it was read.
+        units: (n,) the units of all curves by id, those without readings too, if they have any.
+        cluster_labels: for each level, the labels in which the units' clusters are positions.
     """
 
     schema: Schema
@@ -225,6 +281,8 @@ class ModelFrame:
     unread: tuple[Ints, Design]
     row_labels: pd.Index | None = None
     borrowed: tuple[NDArray[Any], int] | None = None
+    units: Units | None = None
+    cluster_labels: tuple[pd.Index, ...] = ()
 
     @property
     def n(self) -> int:
@@ -235,6 +293,11 @@ class ModelFrame:
     def size(self) -> int:
         """N, the number of readings."""
         return int(self.sizes.sum())
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        """The number of clusters at each level, outermost first."""
+        return tuple(map(len, self.cluster_labels))
 
     @cached_property
     def sizes(self) -> Ints:
@@ -276,6 +339,11 @@ class ModelFrame:
             places[0, part.ids] = k
             places[1, part.ids] = np.arange(len(part.ids))
         return places
+
+
+def _require(given: Column, lacking: Bools, noun: str) -> None:
+    if lacking.any():
+        given.refuse(lacking, f"A new {noun} needs one: fill it in, or drop the row.")
 
 
 def checksum(matrix: NDArray[Any]) -> int:

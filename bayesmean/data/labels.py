@@ -25,6 +25,9 @@ _INDEXED = (dt.datetime, dt.timedelta, np.datetime64, np.timedelta64, pd.Period,
 
 def index_to_json(index: pd.Index) -> dict[str, Any]:
     """A description of ``index`` that strict JSON can hold and `index_from_json` reverses."""
+    if isinstance(index, pd.MultiIndex):
+        columns = [index_to_json(index.get_level_values(k)) for k in range(index.nlevels)]
+        return {"kind": "tuples", "values": columns}
     return {"name": _label_to_json(index.name), **_contents(index)}
 
 
@@ -32,6 +35,8 @@ def index_from_json(stored: dict[str, Any]) -> pd.Index:
     """The index that `index_to_json` described."""
     index: pd.Index
     match stored["kind"]:
+        case "tuples":
+            return pd.MultiIndex.from_arrays([index_from_json(x) for x in stored["values"]])
         case "range":
             index = pd.RangeIndex(*stored["values"])
         case "category":
@@ -49,7 +54,9 @@ def index_from_json(stored: dict[str, Any]) -> pd.Index:
                 index = pd.DatetimeIndex(index, tz="UTC").tz_convert(zone)
         case _:
             labels = [_label_from_json(label) for label in stored["values"]]
-            index = pd.Index(labels, dtype=stored["dtype"], tupleize_cols=False)
+            # Arrow's types need pyarrow, and pandas cannot read all of them back from their names.
+            held = None if "[pyarrow]" in stored["dtype"] else stored["dtype"]
+            index = pd.Index(labels, dtype=held, tupleize_cols=False)
     return index.rename(_label_from_json(stored["name"]))
 
 

@@ -78,6 +78,40 @@ class Lookup:
             values = self.table[key]
         return column(values, str(given), f"Column {given!r}")
 
+    def optional(self, given: Any, argument: str) -> Column | None:
+        """The column of an argument that may be None."""
+        if len(columns := self.several(given, argument)) > 1:
+            raise TypeError(f"`{argument}` takes one column, but got {len(columns)}.")
+        return columns[0] if columns else None
+
+    def present(self, names: Sequence[str | None], argument: str) -> list[Column]:
+        """Those of these columns that the table has."""
+        return [self.get(name, argument) for name in names if name is not None and self.has(name)]
+
+    def several(self, given: Any, argument: str) -> list[Column]:
+        """The columns of an argument that takes none, one, or a list of names or of arrays."""
+        if given is None or given is REQUIRED:
+            return []
+        if is_frame(given):
+            aligned = Lookup(self.aligned(given))
+            return [aligned.get(str(name), argument) for name in given.columns]
+        if self.lists_columns(given):
+            if repeated := [name for name in given if given.count(name) > 1]:
+                raise ValueError(f"`{argument}` names {repeated[0]!r} twice. Give it once.")
+            return [self.get(name, argument) for name in given]
+        if isinstance(given, list | tuple) and given and getattr(given[0], "shape", ()):
+            return [self.get(values, f"{argument}{k}") for k, values in enumerate(given, 1)]
+        return [self.get(given, argument)]
+
+    def lists_columns(self, given: Any) -> bool:
+        """Whether a list holds names of columns, perhaps one misspelt, and not a label a row."""
+        if not isinstance(given, list | tuple) or len(given) > len(self.names):
+            return False
+        known = {folded(name) for name in self.names if isinstance(name, str)}
+        return all(isinstance(name, str) for name in given) and (
+            sum(folded(name) not in known for name in given) <= min(1, len(given) // 2)
+        )
+
     def axes(self, t: Any) -> list[Column]:
         """One column for each axis of time."""
         if isinstance(t, list | tuple) and len(t) and np.ndim(t[0]) == 1:

@@ -17,6 +17,7 @@ class RemoteFrame:
 
     Attributes:
         few: a fair choice of the curves, the long ones thinned.
+        cluster_counts: the number of clusters at each level, outermost first.
     """
 
     schema: Schema
@@ -24,6 +25,7 @@ class RemoteFrame:
     size: int
     dropped: int
     few: Curves
+    cluster_counts: tuple[int, ...] = ()
 
     def curves(self, ids: Ints | Sequence[int]) -> Curves:
         """Stand-ins for these curves: as many of those that were kept, or all of them."""

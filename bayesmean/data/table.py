@@ -1,38 +1,59 @@
 """Readings that are parsed and checked, but still in the user's units and order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data.column import Column, Factor
+from bayesmean.data.column import Column
+from bayesmean.data.factor import Factor, combined
+from bayesmean.data.nesting import Nesting
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """The group and covariates of each of ``count`` rows."""
+    """The group, covariates, crossed level and nesting of each of ``count`` rows."""
 
     count: int
     group: Factor | None
     covariates: Sequence[Floats | Factor]
+    crossed: Factor | None = None
+    nesting: Nesting = field(default_factory=Nesting)
 
     def __getitem__(self, rows: Ints) -> "Conditions":
-        group = None if self.group is None else self.group[rows]
-        return Conditions(len(rows), group, [values[rows] for values in self.covariates])
-
-    def missing(self) -> list[Bools]:
-        """(count,) where the group is missing, and then where each covariate is."""
-        group = np.zeros(self.count, dtype=bool) if self.group is None else self.group.codes < 0
-        return [group] + [
-            values.codes < 0 if isinstance(values, Factor) else np.isnan(values)
-            for values in self.covariates
-        ]
+        return Conditions(
+            len(rows),
+            self.group and self.group[rows],
+            [values[rows] for values in self.covariates],
+            self.crossed and self.crossed[rows],
+            self.nesting[rows],
+        )
 
     def known(self) -> Bools:
-        """(count,) whether nothing is missing."""
-        return ~np.asarray(np.any(self.missing(), axis=0))
+        """(count,) whether nothing is missing, and any sampling weight is above zero."""
+        weight = self.nesting.weight
+        known = np.ones(self.count, dtype=bool) if weight is None else weight > 0
+        for values in (self.group, *self.covariates, self.crossed, *self.nesting.factors):
+            if values is not None:
+                known &= ~missing(values)
+        return known
+
+    def first(self, subject: Ints, ids: Ints) -> "Conditions":
+        """For each of these subjects, the first group, covariates and crossed level that it has."""
+
+        def number(values: Floats | Ints) -> Floats:
+            known = pd.Series(values).groupby(subject).first()
+            return known.reindex(ids).to_numpy(dtype=np.float64)
+
+        def label(values: Factor) -> Factor:
+            codes = number(np.where(values.codes < 0, np.nan, values.codes))
+            return replace(values, codes=np.nan_to_num(codes, nan=-1).astype(np.int64))
+
+        covariates = [label(x) if isinstance(x, Factor) else number(x) for x in self.covariates]
+        group, crossed = (values and label(values) for values in (self.group, self.crossed))
+        return Conditions(len(ids), group, covariates, crossed)
 
 
 @dataclass(frozen=True)
@@ -59,14 +80,14 @@ class Table:
     def of(
         times: Sequence[pd.Index],
         y: Column,
-        curve: Column | None,
+        curve: Sequence[Column],
         conditions: Conditions,
         weights: Column | None,
     ) -> "Table":
         """Parse columns of equal length, and find the rows that can be used."""
         values = y.numbers()
         read = has_reading(times, values)
-        ids = None if curve is None else curve_ids(curve, read)
+        ids = curve_ids(curve, read) if curve else None
         usable = read & conditions.known()
         weight = None
         if weights is not None:
@@ -89,6 +110,16 @@ class Table:
         )
 
 
+def missing(values: Floats | Factor) -> Bools:
+    """(N,) where a parsed column is missing."""
+    return values.codes < 0 if isinstance(values, Factor) else np.isnan(values)
+
+
+def levels_of(columns: Sequence[Column]) -> Factor | None:
+    """The sorted combinations of these columns, if there are any."""
+    return combined([values.factor(sort=True) for values in columns]) if columns else None
+
+
 def has_reading(times: Sequence[pd.Index], y: Floats) -> Bools:
     """(N,) whether each row has its value and its time."""
     read = ~np.isnan(y)
@@ -97,12 +128,13 @@ def has_reading(times: Sequence[pd.Index], y: Floats) -> Bools:
     return read
 
 
-def curve_ids(curve: Column, read: Bools) -> Factor:
+def curve_ids(curve: Sequence[Column], read: Bools) -> Factor:
     """Curve ids, of which every row with a reading must have one."""
-    ids = curve.factor(sort=False)
-    if (orphan := read & (ids.codes < 0)).any():
-        curve.refuse(orphan, "Each reading needs a curve id: fill it in, or drop the row.")
-    return ids
+    parts = [values.factor(sort=False) for values in curve]
+    for values, ids in zip(curve, parts, strict=True):
+        if (orphan := read & (ids.codes < 0)).any():
+            values.refuse(orphan, "Each reading needs a curve id: fill it in, or drop the row.")
+    return combined(parts)
 
 
 def checked_weights(weights: Column, read: Bools) -> Floats:

@@ -9,7 +9,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from bayesmean._types import Floats
-from bayesmean.data.column import Factor, column
+from bayesmean.data.column import column
+from bayesmean.data.factor import Factor
 
 
 def read_times(t: Any, period: Any) -> pd.Index:

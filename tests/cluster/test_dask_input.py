@@ -99,7 +99,6 @@ def test_data_arrays_and_wide_frames(array, assert_same):
     ("columns", "options"),
     [
         ({}, {"y": "Y"}),
-        ({}, {"group": "id"}),
         ({}, {"domain": (0, 0.5)}),
         ({"t": 1.0}, {}),
         ({"y": np.nan}, {}),

@@ -189,7 +189,7 @@ def test_smoothness_adapts():
         ({"lam": "reml"}, "lam must be"),
         ({"solver": "fast"}, "solver must be"),
         ({"curve_effect": Matern}, "curve_effect must be"),
-        ({"group": "curve"}, "id column"),
+        ({"group": ["late", "Curve"]}, "Did you mean"),
         ({"covariates": ["a", "b", "c"]}, r"\['a', 'b'\] are collinear with each other"),
         ({"covariates": ["c", "age"]}, r"\['age'\] are collinear with t"),
         ({"group": "late"}, r"\[True\] have not"),

@@ -141,10 +141,10 @@ def test_forgotten_arguments(table):
 
 
 def test_an_id_as_group_or_covariate_is_refused():
-    t = np.arange(300)
-    with pytest.raises(ValueError, match=r"300 levels.*id column"):
+    t = np.arange(1001)
+    with pytest.raises(ValueError, match=r"1,001 levels.*id column"):
         read(t=t, y=t, curve=None, group=t)
-    with pytest.raises(ValueError, match=r"299 coded columns.*'who'"):
+    with pytest.raises(ValueError, match=r"1000 coded columns.*'who'"):
         read(t=t, y=t, curve=None, covariates={"who": [f"s{i}" for i in t]})
 
 

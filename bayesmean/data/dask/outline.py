@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.column import Column, Factor
+from bayesmean.data.column import Column
+from bayesmean.data.factor import Factor, combined
 from bayesmean.data.frame import Schema
 from bayesmean.data.readers.request import Request
 
@@ -26,7 +26,7 @@ class Outline:
 
     Attributes:
         request: its columns hold just those values.
-        count: the number of rows of its group and covariates.
+        count: the number of rows of its columns other than the times.
     """
 
     request: Request
@@ -37,32 +37,32 @@ class Outline:
         """The outline of the times ``at`` these positions, and of these rows of the rest."""
         used = _taken(request, at, rows)
         conditions = used.conditions(len(rows), "rows")
-        rows = _telling([conditions.group, *conditions.covariates], len(rows))
+        nesting = conditions.nesting
+        some = [conditions.group, *conditions.covariates]
+        if nesting.stratum and nesting.clusters:
+            some.append(combined(nesting.factors[:2]))
+        every = [
+            factor.used().first_rows() for factor in (conditions.crossed, nesting.stratum) if factor
+        ]
+        rows = np.unique(np.concatenate([_telling(some, len(rows)), *every]))
         return Outline(_taken(used, _telling(used.times(), len(at)), rows), len(rows))
 
     def __add__(self, other: "Outline") -> "Outline":
         if not self.count or not other.count:  # an empty column's type is anyone's guess
             return self if self.count else other
         ours, theirs = self.request, other.request
-        joined = replace(
-            ours,
-            t=list(map(_join, ours.t, theirs.t)),
-            group=None
-            if ours.group is None or theirs.group is None
-            else _join(ours.group, theirs.group),
-            covariates=[
-                (_join(first, second), varies)
-                for (first, varies), (second, _) in zip(
-                    ours.covariates, theirs.covariates, strict=True
-                )
-            ],
-        )
+        joined = ours.with_columns(list(map(_join, ours.columns, theirs.columns)))
+        joined = replace(joined, t=list(map(_join, ours.t, theirs.t)))
         return Outline.of(joined, np.arange(len(joined.t[0])), np.arange(self.count + other.count))
 
     def schema(self) -> Schema:
         """The schema of all the data, but for the centres and scales of covariates and weights."""
         request = self.request
-        return request.describe(request.times(), request.conditions(self.count, "rows"), None, 1.0)
+        conditions = request.conditions(self.count, "rows")
+        schema = request.describe(
+            request.times(), conditions, None, 1.0, conditions.nesting.nests()
+        )
+        return replace(schema, sampling_weight_mean=1.0)
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,11 @@ class Frequencies:
 
 
 def _taken(request: Request, at: Ints, rows: Ints) -> Request:
+    named = replace(request, curve=[_name_only(ids, len(ids)) for ids in request.curve])
     return replace(
-        request,
+        named.with_columns([values[rows] for values in named.columns]),
         t=[axis[at] for axis in request.t],
-        curve=_name_only(request.curve, len(rows)),
-        group=None if request.group is None else request.group[rows],
-        covariates=[(values[rows], varies) for values, varies in request.covariates],
-        weights=_name_only(request.weights, len(rows)),
+        weights=None if request.weights is None else _name_only(request.weights, 0),
     )
 
 
@@ -116,9 +114,13 @@ def _telling(columns: Sequence[pd.Index | Floats | Factor | None], count: int) -
 def _join(first: Column, second: Column) -> Column:
     pair: list[Any] = [first.values, second.values]
     if all(isinstance(values, pd.CategoricalIndex) for values in pair):
-        return replace(first, values=pd.Index(union_categoricals(pair, ignore_order=True)))
+        # Categories that each partition found for itself are sorted, as they are in memory.
+        ours, theirs = (values.categories for values in pair)
+        if ours.equals(theirs):
+            return replace(first, values=pair[0].append(pair[1].astype(pair[0].dtype)))
+        return replace(first, values=pd.CategoricalIndex(pair[0].tolist() + pair[1].tolist()))
     return replace(first, values=first.values.append(second.values))
 
 
-def _name_only(column: Column | None, count: int) -> Column | None:
-    return None if column is None else Column(column.name, column.title, pd.RangeIndex(count))
+def _name_only(column: Column, count: int) -> Column:
+    return Column(column.name, column.title, pd.RangeIndex(count))

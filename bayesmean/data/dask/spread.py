@@ -1,19 +1,21 @@
 """Reading data that Dask holds. Each chunk is read where it is, by the usual code.
 
-The first pass outlines the chunks, which settles the schema. The second brings each curve's rows
-together and codes them, with covariates and weights on provisional scales that are then put right.
+The first pass outlines the chunks, which settles the schema. The second brings the rows of each
+curve, and of each outermost cluster, together and codes them, with covariates and weights on
+provisional scales that are then put right.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch, find_panels, taken_apart, work
-from bayesmean.data.curves import Curves, Panel, Part
+from bayesmean.data.curves import Curves, Panel, Part, Units
 from bayesmean.data.dask.chunks import Chunks, chunks_of
 from bayesmean.data.dask.cluster import OnDask
 from bayesmean.data.dask.outline import Frequencies, Outline
@@ -23,6 +25,8 @@ from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.reading import find
 from bayesmean.data.remote import RemoteFrame
+
+_Part = TypeVar("_Part", Curves, Panel)
 
 _WORK = 3_000_000  # in one task: enough to outweigh scheduling it, and little memory
 _KEPT_CURVES = 100
@@ -36,7 +40,9 @@ class Tally:
     Attributes:
         shares: how many tasks its curves are worth.
         weight: the sum of the weights.
-        moments: (2, p) the sums over curves of each one's average x and x^2.
+        sampling_weight: the sum of the curves' sampling weights, which are one by default.
+        moments: (2, p) the sums over curves of each one's average x and x^2, by those weights.
+        clusters: the number of clusters at each level.
     """
 
     n: int
@@ -44,7 +50,9 @@ class Tally:
     dropped: int
     shares: int
     weight: float
+    sampling_weight: float
     moments: Floats
+    clusters: tuple[int, ...]
 
 
 def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Partitions[Batch]]:
@@ -52,24 +60,30 @@ def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Part
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    frames = OnDask[ModelFrame](chunks.by_curve, (found, partial(_frame, provisional))).keep()
+    regrouped = chunks.regrouped(provisional.nest)
+    frames = OnDask[ModelFrame](regrouped, (found, partial(_frame, provisional))).keep()
     tallies = frames.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
     schema = _settled(provisional, tallies, n, size)
 
+    # Each chunk numbers its clusters from where the one before it stops.
+    counts = np.array([tally.clusters for tally in tallies], dtype=np.int64)
+    settle = [partial(_settle, provisional, schema, first) for first in counts.cumsum(0) - counts]
+
     wanted = min(n, _KEPT_READINGS if n == size else _KEPT_CURVES)
     quotas = np.diff(np.cumsum([0] + [tally.n for tally in tallies]) * wanted // n)
-    few = frames.pick([(k, partial(_few, schema, q)) for k, q in enumerate(quotas) if q]).gather()
+    few = frames.pick([(k, partial(_few, settle[k], q)) for k, q in enumerate(quotas) if q])
     # The search starts from the first batch, so that must not be a scrap.
     largest_first = sorted(enumerate(tallies), key=lambda pair: -pair[1].n)
     batches = frames.pick(
         [
-            (k, partial(_batch, schema, n == 1, slice(share, None, tally.shares)))
+            (k, partial(_batch, settle[k], n == 1, slice(share, None, tally.shares)))
             for k, tally in largest_first
             for share in range(tally.shares)
         ]
     )
-    remote = RemoteFrame(schema, n, size, dropped, Curves.join(few))
+    kept = Curves.join(few.gather())
+    remote = RemoteFrame(schema, n, size, dropped, kept, tuple(counts.sum(0).tolist()))
     return remote, batches.keep()
 
 
@@ -103,52 +117,70 @@ def _tally(frame: ModelFrame) -> Tally:
     weight, moments, shares = 0.0, np.zeros((2, len(frame.schema.coding.centre))), min(frame.n, 1)
     for part in frame.parts:
         if isinstance(part, Curves):  # a panel has neither covariates nor weights
-            x, share = part.design.x, np.repeat(1 / part.sizes, part.sizes)
+            counted = 1.0 if part.units is None else part.units.weight
+            x, share = part.design.x, np.repeat(counted / part.sizes, part.sizes)
             weight += float(part.design.weight.sum())
             moments += [share @ x, share @ x**2]
             apart = [piece for piece in find_panels(part) if isinstance(piece, Curves)]
             shares = min(sum(map(work, apart)) // _WORK + 1, len(part.sizes))
-    return Tally(frame.n, frame.size, frame.dropped, shares, weight, moments)
+    shares = min([shares, *frame.cluster_counts])
+    total = frame.n if frame.units is None else float(frame.units.weight.sum())
+    counts = (frame.n, frame.size, frame.dropped, shares)
+    return Tally(*counts, weight, total, moments, frame.cluster_counts)
 
 
 def _settled(provisional: Schema, tallies: list[Tally], n: int, size: int) -> Schema:
     """The schema with the true centres and scales."""
-    coding, (mean, square) = provisional.coding, np.sum([t.moments for t in tallies], axis=0) / n
+    coding, total = provisional.coding, sum(t.sampling_weight for t in tallies)
+    mean, square = np.sum([t.moments for t in tallies], axis=0) / total
     centre, scale = coding.centre + coding.scale * mean, coding.scale * np.sqrt(square - mean**2)
     weight = 1.0 if provisional.weight_name is None else sum(t.weight for t in tallies) / size
-    return replace(
-        provisional, coding=replace(coding, centre=centre, scale=scale), weight_mean=weight
-    )
+    coding = replace(coding, centre=centre, scale=scale)
+    return replace(provisional, coding=coding, weight_mean=weight, sampling_weight_mean=total / n)
 
 
-def _recoded(curves: Curves, old: Schema, new: Schema) -> Curves:
-    design, shift = curves.design, old.coding.centre - new.coding.centre
-    x = (design.x * old.coding.scale + shift) / new.coding.scale
-    return replace(curves, design=replace(design, x=x, weight=design.weight / new.weight_mean))
+def _settle(old: Schema, new: Schema, first: Ints, part: _Part) -> _Part:
+    """A part on the new schema's scales, with each level's clusters numbered from ``first``."""
+    design, units = part.design, part.units
+    x = (design.x * old.coding.scale + (old.coding.centre - new.coding.centre)) / new.coding.scale
+    if units is not None:
+        weight = units.weight / new.sampling_weight_mean
+        units = Units(units.clusters + first, weight, units.stratum)
+    design = replace(design, x=x, weight=design.weight / new.weight_mean)
+    return replace(part, design=design, units=units)
 
 
-def _in_hash_order(frame: ModelFrame, ids: Ints | slice) -> Ints:
-    """An order of these curves that is the same when Dask shuffles a lost chunk's rows anew."""
-    return np.argsort(pd.util.hash_pandas_object(frame.labels[ids]).to_numpy())
+def _in_hash_order(labels: pd.Index) -> Ints:
+    """An order of these labels that is the same when Dask shuffles a lost chunk's rows anew."""
+    return np.argsort(pd.util.hash_pandas_object(labels).to_numpy())
 
 
-def _batch(schema: Schema, lone: bool, share: slice, frame: ModelFrame) -> Batch:
-    """One share of a chunk's curves. Its panels go with the first."""
+def _batch(settle: Callable[[Any], Any], lone: bool, share: slice, frame: ModelFrame) -> Batch:
+    """One share of a chunk's outermost clusters; or of its curves, with any panels in the first."""
     batch: list[Part] = []
     for part in [frame.curves()] if lone else frame.parts:
-        if isinstance(part, Panel):
-            batch += [] if share.start else [part]
+        if frame.cluster_labels and part.units is not None:
+            clusters = _in_hash_order(frame.cluster_labels[0])[share]
+            which = np.flatnonzero(np.isin(part.units.clusters[:, 0], clusters))
+        elif isinstance(part, Panel):
+            which = np.arange(0 if share.start else len(part.ids))
         else:
-            curves = part.take(np.sort(_in_hash_order(frame, part.ids)[share]))
-            curves = _recoded(curves, frame.schema, schema)
+            which = np.sort(_in_hash_order(frame.labels[part.ids])[share])
+        if not len(which):
+            continue
+        if isinstance(part, Panel):
+            units = part.units and part.units[which]
+            chosen = replace(part, rows=part.rows[which], ids=part.ids[which], units=units)
+            batch.append(settle(chosen))
+        else:
+            curves = settle(part.take(which))
             batch += find_panels(taken_apart(curves) if lone else curves)
     return batch
 
 
-def _few(schema: Schema, count: int, frame: ModelFrame) -> Curves:
-    curves = frame.curves(_in_hash_order(frame, slice(None))[:count])
+def _few(settle: Callable[[Curves], Curves], count: int, frame: ModelFrame) -> Curves:
+    curves = frame.curves(_in_hash_order(frame.labels)[:count])
     sizes = curves.sizes.clip(max=_KEPT_READINGS)
     spans = zip(curves.starts, curves.sizes, sizes, strict=False)
     rows = np.concatenate([start + np.arange(kept) * size // kept for start, size, kept in spans])
-    thinned = Curves(curves.design[rows], curves.y[rows], sizes, curves.ids)
-    return _recoded(thinned, frame.schema, schema)
+    return settle(replace(curves, design=curves.design[rows], y=curves.y[rows], sizes=sizes))

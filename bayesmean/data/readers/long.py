@@ -7,10 +7,12 @@ import pandas as pd
 
 from bayesmean._types import Ints
 from bayesmean.data.column import Column
+from bayesmean.data.factor import Factor
 from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.lookup import same_length
+from bayesmean.data.nesting import check_one_stratum, starts_again
 from bayesmean.data.readers.request import Request
-from bayesmean.data.table import Table
+from bayesmean.data.table import Table, has_reading
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,21 @@ class Long:
         """The readings on the scales of a schema; by default their own."""
         request, table, share = self.request, self._table(), None
         used = table.used()
+        nest = schema.nest if schema else used.conditions.nesting.nests()
         if table.curve is not None and used.curve is not None:
-            sizes = np.bincount(used.curve.codes, minlength=len(used.curve.labels))
-            table = replace(table, curve=table.curve.only(sizes > 0))
-            share = 1 / sizes[used.curve.codes] if request.covariates else None
+            stratum = used.conditions.nesting.stratum
+            # Part of the data cannot tell whether ids start again.
+            if not schema and nest and stratum and not starts_again(used.curve, stratum):
+                check_one_stratum(used.curve, stratum, "curve")
+            curve = _curves(table, table.curve, nest)
+            kept = curve if used is table else curve[np.flatnonzero(table.usable)]
+            sizes = np.bincount(kept.codes, minlength=len(curve.labels))
+            curve = curve.only(sizes > 0)
+            table = replace(table, curve=replace(curve, labels=curve.levels()))
+            if request.covariates or request.sampling_weights is not None:
+                share = 1 / sizes[kept.codes]
         weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
-        schema = schema or request.describe(used.times, used.conditions, share, weight_mean)
+        schema = schema or request.describe(used.times, used.conditions, share, weight_mean, nest)
         index = None if self.index is None else self.index.copy(deep=True)
         return replace(schema.assemble(table), row_labels=index)
 
@@ -44,3 +55,12 @@ class Long:
         same_length([*request.t, request.weights], count, "readings")
         conditions = request.conditions(count, "readings")
         return Table.of(request.times(), self.y, request.curve, conditions, request.weights)
+
+
+def _curves(table: Table, ids: Factor, nest: bool) -> Factor:
+    """Each row's curve, which must have one stratum and one sampling weight."""
+    if not (nesting := table.conditions.nesting):
+        return ids
+    curve = nesting.identify(ids, nest)
+    nesting.check_constant(curve, has_reading(table.times, table.y))
+    return curve

@@ -1,6 +1,6 @@
 """Reading a matrix with one row for each curve, without copying a large one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.column import Column
 from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.factor import named
 from bayesmean.data.frame import ModelFrame, Schema, checksum
 from bayesmean.data.lookup import same_length
 from bayesmean.data.messages import listing
+from bayesmean.data.nesting import Nesting
 from bayesmean.data.readers.request import Request
 from bayesmean.data.table import Conditions, checked_weights, curve_ids
 
@@ -97,7 +99,7 @@ class Census:
     """The k rows and the columns of a matrix that hold usable readings.
 
     Attributes:
-        sizes, labels, conditions: (k,) for each of those rows.
+        sizes, conditions: (k,) for each of those rows.
         times: for each axis, the times of those columns.
         weight: (n,) a weight for each row of the matrix, or None.
     """
@@ -106,7 +108,6 @@ class Census:
     rows: Ints
     columns: Ints
     sizes: Ints
-    labels: pd.Index
     conditions: Conditions
     times: list[pd.Index]
     weight: Floats | None
@@ -134,8 +135,17 @@ class Matrix:
     def frame(self, schema: Schema | None = None) -> ModelFrame:
         """The readings on the scales of a schema; by default their own."""
         request, census, own = self.request, self._census(), schema is None
-        schema = schema or request.describe(census.times, census.conditions, None, 1.0)
-        t, (group, x) = schema.place(census.times), schema.code(census.conditions)
+        nesting = census.conditions.nesting
+        nest = schema.nest if schema else nesting.nests()
+        schema = schema or request.describe(census.times, census.conditions, None, 1.0, nest)
+        labels = distinct_labels(request.curve, census.rows, nesting, nest)
+        t, (group, x, crossed) = schema.place(census.times), schema.code(census.conditions)
+        units, cluster_labels = schema.units(nesting)
+
+        def design(times: Ints, curves: Ints, weight: Floats) -> Design:
+            levels = None if crossed is None else crossed[curves]
+            return Design(t[times], weight, group[curves], x[curves], levels)
+
         plain = request.weights is None and not request.covariates
         shared = (census.sizes == len(t)) & plain
         _check_room(int(census.sizes[~shared].sum()), t.shape[1] + x.shape[1], plain)
@@ -146,30 +156,32 @@ class Matrix:
         elif shared.any():
             borrowed = values, checksum(values)
         parts: list[Part] = []
-        for level in np.unique(group[shared]):
-            ids = np.flatnonzero(shared & (group == level))
-            design = Design(t, np.ones(len(t)), np.full(len(t), level), np.empty((len(t), 0)))
-            parts.append(Panel(design, values, census.rows[ids], census.columns, ids))
+        kind = group if crossed is None else group * (crossed.max(initial=0) + 1) + crossed
+        for ids in _alike(kind, np.flatnonzero(shared)):
+            common = design(np.arange(len(t)), np.full(len(t), ids[0]), np.ones(len(t)))
+            rows = census.rows[ids]
+            parts.append(Panel(common, values, rows, census.columns, ids, units and units[ids]))
         if not shared.all():
             ids = np.flatnonzero(~shared)
             y, curve, position, weight = _written_out(census, ids, np.lexsort(t.T[::-1]))
             schema = replace(schema, weight_mean=float(weight.mean())) if own else schema
             weight /= schema.weight_mean
-            design = Design(t[position], weight, group[curve], x[curve])
-            parts.append(Curves(design, y, census.sizes[ids], ids))
+            written = design(position, curve, weight)
+            parts.append(Curves(written, y, census.sizes[ids], ids, units and units[ids]))
         return ModelFrame(
             schema,
             tuple(parts),
-            census.labels.rename(schema.curve_name),
+            named(labels, schema.curve_name),
             dropped=values.size - int(census.sizes.sum()),
             source_rows=None,
-            unread=(group[:0], Design(t[:0], np.ones(0), group[:0], x[:0])),
+            unread=(group[:0], design(group[:0], group[:0], np.ones(0))),
             borrowed=borrowed,
+            units=units,
+            cluster_labels=cluster_labels,
         )
 
     def _census(self) -> Census:
         request, (n, m) = self.request, self.values.shape
-        assert request.curve is not None
         same_length(request.t, m, "columns, one for each time")
         conditions, times = request.conditions(n, "curves"), request.times()
         masked = np.ma.getmask(self.values) is not np.ma.nomask
@@ -178,10 +190,9 @@ class Matrix:
             np.ma.getmaskarray(self.values) if masked else None,
             self.cell_weights,
             ~np.any([axis.isna() for axis in times], axis=0),
-            request.curve.values,
+            request.curve[-1].values,
         )
         sizes, seen = cells.census(np.arange(n))
-        labels = distinct_labels(request.curve, sizes > 0)
         usable, weight = (sizes > 0) & conditions.known(), None
         if request.weights is not None and self.cell_weights is None:
             same_length([request.weights], n, "curves")
@@ -192,9 +203,13 @@ class Matrix:
             sizes, seen = cells.census(rows)
         columns = np.flatnonzero(seen)
         times = [axis[columns] for axis in times]
-        return Census(
-            cells, rows, columns, sizes[rows], labels[rows], conditions[rows], times, weight
-        )
+        return Census(cells, rows, columns, sizes[rows], conditions[rows], times, weight)
+
+
+def _alike(kind: Ints, ids: Ints) -> list[Ints]:
+    """These ids, divided by their kind."""
+    ids = ids[np.argsort(kind[ids], kind="stable")]
+    return np.split(ids, np.flatnonzero(np.diff(kind[ids])) + 1) if len(ids) else []
 
 
 def _check_room(readings: int, columns: int, plain: bool) -> None:
@@ -220,15 +235,17 @@ def _written_out(census: Census, ids: Ints, order: Ints) -> tuple[Floats, Ints, 
     return y, curve, position, weight
 
 
-def distinct_labels(curve: Column, read: Bools) -> pd.Index:
-    """(n,) each row's label, which must be its own if the row has readings."""
-    ids = curve_ids(curve, read)
-    repeated = read.copy()
-    repeated[read] = pd.Index(ids.codes[read]).duplicated()
-    if repeated.any():
-        curve.refuse(
-            repeated,
+def distinct_labels(curve: Sequence[Column], rows: Ints, nesting: Nesting, nest: bool) -> pd.Index:
+    """The labels of these rows, which are so nested. Each must have its own."""
+    read = np.zeros(len(curve[0]), dtype=bool)
+    read[rows] = True
+    ids = nesting.identify(curve_ids(curve, read)[rows], nest)
+    if len(ids.levels()) < len(rows):
+        read[rows] = pd.Index(ids.codes).duplicated()
+        curve[-1].refuse(
+            read,
             "An earlier row has the same label. If they are different curves, label them apart, "
-            "as reset_index(drop=True) does; if they are one curve, use a long table.",
+            "as reset_index(drop=True) does; if they belong to one subject, give the label as "
+            "`cluster`; if they are one curve, use a long table.",
         )
-    return ids.labels[ids.codes] if len(ids.labels) else curve.values
+    return ids.labels[ids.codes]

@@ -1,6 +1,7 @@
 """The one way in for the user's data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import xarray as xr
 
 from bayesmean.data.column import column, is_polars
 from bayesmean.data.frame import ModelFrame
-from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name, is_names
+from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name
 from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.request import Request
@@ -27,16 +28,21 @@ def read(
     weights: Any = None,
     domain: Any = None,
     period: Any = None,
+    cluster: Any = None,
+    crossed: Any = None,
+    sampling_weights: Any = None,
+    strata: Any = None,
 ) -> ModelFrame:
     """Check the user's data and put it on the unit scale.
 
-    Readings that lack their value, time, group or a covariate are dropped and counted. The result
-    shares no memory with the input, except that a matrix of 200 MB or more is read in place.
-    The arguments are those of `bayesmean.fit`.
+    Readings that lack their value, their time, or anything else that is asked for except a curve
+    id or a precision, are dropped and counted. The result shares no memory with the input, except
+    that a matrix of 200 MB or more is read in place. The arguments are those of `bayesmean.fit`.
     """
     if on_dask(data):
         refuse_dask("This function")
-    return find(data, t, y, curve, group, covariates, weights, domain, period).frame()
+    design = (cluster, crossed, sampling_weights, strata)
+    return find(data, t, y, curve, group, covariates, weights, domain, period, *design).frame()
 
 
 def on_dask(data: Any) -> bool:
@@ -56,6 +62,10 @@ def find(
     weights: Any,
     domain: Any,
     period: Any,
+    cluster: Any = None,
+    crossed: Any = None,
+    sampling_weights: Any = None,
+    strata: Any = None,
 ) -> "Long | Matrix":
     """Find the columns that the arguments of `read` name, without parsing them yet."""
     if is_polars(data) and hasattr(data, "collect"):
@@ -79,19 +89,26 @@ def find(
         raise ValueError(
             "curve=None is for long data, with `y`. In a matrix each row is a curve: leave it out."
         )
-    ids = None if curve is None or curve is REQUIRED else lookup.get(curve, "curve")
-    if is_names(group) and group and all(map(lookup.has, group)):
-        raise TypeError(
-            f"`group` takes one column, but is {group!r}. For a mean in each combination, join "
-            "them into one column; to adjust for one, put it in `covariates`."
-        )
-    groups = None if group is None else lookup.get(group, "group")
-    terms = lookup.covariates(covariates)
+    request = Request(
+        t=(),
+        y_name="y",
+        curve=lookup.several(curve, "curve"),
+        group=lookup.several(group, "group"),
+        covariates=lookup.covariates(covariates),
+        weights=None,
+        domain=domain,
+        period=period,
+        cluster=lookup.several(cluster, "cluster"),
+        crossed=lookup.optional(crossed, "crossed"),
+        sampling_weights=lookup.optional(sampling_weights, "sampling_weights"),
+        strata=lookup.optional(strata, "strata"),
+    )
     if long:
+        if curve is not None and not request.curve:
+            raise ValueError("`curve` is empty. Name a column, or pass curve=None.")
         values = lookup.get(y, "y")
         precisions = None if weights is None else lookup.get(weights, "weights")
-        axes = lookup.axes(t)
-        request = Request(axes, values.name, ids, groups, terms, precisions, domain, period)
+        request = replace(request, t=lookup.axes(t), y_name=values.name, weights=precisions)
         rows = y if data is None else data
         labelled = isinstance(rows, pd.DataFrame | pd.Series)
         return Long(values, request, rows.index if labelled else None)
@@ -99,8 +116,9 @@ def find(
     if isinstance(data, xr.DataArray):
         wide = from_data_array(data, t, weights)
     elif is_frame(data):
-        taken = {str(name) for name in (curve, group, weights) if is_name(name)}
-        wide = from_frame(data, t, lookup.aligned(weights), taken | {x.name for x, _ in terms})
+        taken = {values.name for values in request.columns}
+        taken |= {str(weights)} if is_name(weights) else set()
+        wide = from_frame(data, t, lookup.aligned(weights), taken)
     else:
         wide = from_array(data, t, weights)
     cell_weights = wide.cell_weights()
@@ -108,6 +126,6 @@ def find(
         precisions = column([], "weights")
     else:
         precisions = None if weights is None else lookup.get(wide.weights, "weights")
-    ids = wide.curve if ids is None else ids
-    request = Request(wide.t, wide.y_name, ids, groups, terms, precisions, domain, period)
+    ids = request.curve or [wide.curve]
+    request = replace(request, t=wide.t, y_name=wide.y_name, curve=ids, weights=precisions)
     return Matrix(wide.matrix, request, cell_weights)
