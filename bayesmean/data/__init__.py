@@ -1,6 +1,7 @@
 """From whatever the user has to one checked container of flat arrays."""
 
 from bayesmean.data.axis import Axis
+from bayesmean.data.checks.doubts import DataWarning
 from bayesmean.data.coding import Coding, Smooth, smooth
 from bayesmean.data.curves import Curves, Design, Panel, Part, Units
 from bayesmean.data.frame import ModelFrame, Schema
@@ -14,6 +15,7 @@ __all__ = [
     "Axis",
     "Coding",
     "Curves",
+    "DataWarning",
     "Design",
     "ModelFrame",
     "Panel",

@@ -14,7 +14,7 @@ from bayesmean._types import Floats
 from bayesmean.data.column import column
 from bayesmean.data.labels import index_from_json, index_to_json
 
-_DAY = pd.Timedelta(days=1)
+_DAY = pd.Timedelta(days=1).as_unit("s")
 _ROUNDING = 1e-6  # The share of a domain by which data may overshoot it, as float32 data does.
 
 
@@ -54,6 +54,9 @@ class Axis:
         start, end = first, last
         if domain is not None:
             start, end = _ends(name, domain, like)
+        if like.dtype.kind in "mM" and not _within_reach(first, last, start, end):
+            like = like.as_unit("us")
+            first, last, start, end = (time.as_unit("us") for time in (first, last, start, end))
         span = None if period is None else _period(name, period, like)
         if domain is not None and (span is None or end - start < span):
             if max(start - first, last - end) / (end - start) > _ROUNDING:
@@ -91,7 +94,7 @@ class Axis:
 
     def scale(self, values: Any) -> Floats:
         """(k,) one time or a sequence of times on the unit scale, not wrapped."""
-        return np.asarray(self._offsets(self.index(values)) / self.span, dtype=np.float64)
+        return self._in_spans(self._offsets(self.index(values)))
 
     def place(self, times: pd.Index) -> Floats:
         """(N,) the times of readings on the unit scale, wrapped to [0, 1) if periodic."""
@@ -99,7 +102,7 @@ class Axis:
             return np.empty(0)
         offsets = self._offsets(_conform(times, self.name, f"Column {self.name!r}", self.like))
         if not self.periodic:
-            return np.asarray(offsets / self.span, dtype=np.float64)
+            return self._in_spans(offsets)
         # Wrapping before dividing keeps ties between cycles exact; the second pass catches a
         # tiny negative offset that rounded up to a whole period.
         return np.asarray(offsets % self.span / self.span, dtype=np.float64) % 1.0
@@ -140,14 +143,24 @@ class Axis:
     def _on_local_clock(self) -> bool:
         return getattr(self.like, "tz", None) is not None and self.start.tz is None
 
+    def _in_spans(self, offsets: Any) -> Floats:
+        if self.unit and offsets.unit != self.span.unit:  # pandas would overflow the finer unit
+            return np.asarray(offsets / _DAY / self.length, dtype=np.float64)
+        return np.asarray(offsets / self.span, dtype=np.float64)
+
     def _offsets(self, times: Any) -> Any:
         """Distances from the start, in integer arithmetic wherever the times allow."""
         if self.unit:
-            return (times.tz_localize(None) if self._on_local_clock else times) - self.start
-        if times.dtype.kind == "f":
-            return np.asarray(times, dtype=np.float64) - self.start
-        whole = int(self.start)
-        return (np.asarray(times, dtype=np.int64) - whole) - (self.start - whole)
+            times, start = times.tz_localize(None) if self._on_local_clock else times, self.start
+            if len(times) and not _within_reach(start, times.min(), times.max()):
+                times, start = times.as_unit("us"), start.as_unit("us")
+            return times - start
+        values, whole = np.asarray(times), int(self.start)
+        if values.dtype.kind == "f":
+            return values.astype(np.float64, copy=False) - self.start
+        if max(abs(int(end(values, initial=0))) for end in (np.min, np.max)) + abs(whole) >= 2**63:
+            return (values.astype(object) - self.start).astype(np.float64)
+        return (values.astype(np.int64, copy=False) - whole) - (self.start - whole)
 
 
 def axes_over(
@@ -172,6 +185,14 @@ def axes_over(
         Axis.over(name, values, ends)
         for name, values, ends in zip(names, times, domain, strict=True)
     )
+
+
+def _within_reach(*times: Any) -> bool:
+    """Whether these dates or spans, and their differences, can all be counted in nanoseconds."""
+    if all(time.unit != "ns" for time in times):
+        return True
+    ticks = [1000 * int(time.as_unit("us").asm8.view(np.int64)) for time in times]
+    return max(*map(abs, ticks), max(ticks) - min(ticks)) < 2**63
 
 
 def _kind(times: pd.Index) -> str:

@@ -52,13 +52,16 @@ class Column:
         """Whether its type is text or objects, which leaves open what the values are."""
         return self.values.dtype.kind in "OU" and not isinstance(self.values, pd.CategoricalIndex)
 
+    def row(self, at: int) -> str:
+        """What a message calls the row at this position."""
+        return str(at) if self.rows is None else listing([self.rows[at]])
+
     def refuse(self, bad: Bools, remedy: str) -> NoReturn:
         """Raise an error that shows the first of the ``bad`` rows."""
         at = int(np.argmax(bad))
-        row = at if self.rows is None else listing(self.rows[at : at + 1])
         value = self.values[at : at + 1]
         found = "a missing value" if value.isna()[0] else listing(value)
-        raise ValueError(f"{self.title} has {found} in row {row}. {remedy}")
+        raise ValueError(f"{self.title} has {found} in row {self.row(at)}. {remedy}")
 
     def numbers(self) -> Floats:
         """(N,) finite numbers, NaN where missing; possibly a view."""

@@ -76,7 +76,7 @@ def _contents(index: Any) -> dict[str, Any]:
     if isinstance(index, pd.PeriodIndex):
         ordinals = index.astype(np.int64).tolist()
         return {"kind": "period", "values": ordinals, "frequency": index.freqstr}
-    if index.dtype.kind in "mM":
+    if index.dtype.kind in "mM" and not str(index.dtype).startswith("date32"):
         index = (pd.DatetimeIndex if index.dtype.kind == "M" else pd.TimedeltaIndex)(index)
         ticks = index.to_numpy(dtype=index.dtype.base)
         return {

@@ -160,3 +160,19 @@ def test_what_comes_back_does_not_grow_with_the_data(monkeypatch):
         table = pd.DataFrame({"id": ids, "t": rng.integers(0, 9, 4 * n), "y": rng.random(4 * n)})
         bm.fit(dd.from_pandas(table, npartitions=2), **LONG, curve_effect=bm.effects.Polynomial(0))
     assert largest[5000] < 1.05 * largest[500]
+
+
+@pytest.mark.parametrize("types", [("M8[s]", "M8[ns]"), ("M8[ns]", "M8[ms]"), ("int64", "float64")])
+def test_ids_whose_type_differs_between_partitions(table, types, assert_same):
+    table = table.assign(id=table.id.astype(int).astype("M8[s]" if "M" in types[0] else int))
+    parts = [table[k::2].astype({"id": dtype}) for k, dtype in enumerate(types)]
+    frame = dd.from_map(lambda k: parts[k], range(2), enforce_metadata=False)
+    assert_same(bm.fit(frame, **LONG), bm.fit(table, **LONG))
+
+
+@pytest.mark.parametrize("ascending", [True, False])
+def test_unknown_categories_are_sorted_as_in_memory(table, ascending):
+    table = table.sort_values("site", ascending=ascending)
+    frame = dd.from_pandas(table, npartitions=5, sort=False).astype({"site": "category"})
+    schema = bm.fit(frame, **LONG, covariates=["site"], lam=1e-4)._frame.schema
+    assert schema.coding.columns == ("site[a]", "site[b]")

@@ -23,6 +23,7 @@ def test_every_long_form_gives_the_same_readings(table, readings):
     assert (frame.schema.y_name, frame.schema.curve_name) == ("y", "curve")
 
 
+@pytest.mark.filterwarnings("ignore::bayesmean.data.DataWarning")
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_rows_in_any_order_are_sorted_and_ties_kept(d):
     rng = np.random.default_rng(d)

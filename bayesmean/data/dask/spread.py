@@ -8,6 +8,7 @@ provisional scales that are then put right.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import Batch, find_panels, taken_apart, work
+from bayesmean.data.checks.doubts import Doubts
 from bayesmean.data.curves import Curves, Panel, Part, Units
 from bayesmean.data.dask.chunks import Chunks, chunks_of
 from bayesmean.data.dask.cluster import OnDask
@@ -53,6 +55,7 @@ class Tally:
     sampling_weight: float
     moments: Floats
     clusters: tuple[int, ...]
+    doubts: Doubts
 
 
 def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Partitions[Batch]]:
@@ -61,10 +64,11 @@ def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Part
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
     regrouped = chunks.regrouped(provisional.nest)
-    frames = OnDask[ModelFrame](regrouped, (found, partial(_frame, provisional))).keep()
-    tallies = frames.map(_tally).gather()
+    held = OnDask[Any](regrouped, (found, partial(_read, provisional))).keep()
+    frames, tallies = OnDask[ModelFrame](held.pieces, (itemgetter(0),)), held.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
     schema = _settled(provisional, tallies, n, size)
+    sum((tally.doubts for tally in tallies), Doubts()).warn(schema, n, size)
 
     # Each chunk numbers its clusters from where the one before it stops.
     counts = np.array([tally.clusters for tally in tallies], dtype=np.int64)
@@ -109,11 +113,13 @@ def _outline(found: Long | Matrix) -> Outline:
     return Outline.of(found.request, *found.in_use())
 
 
-def _frame(schema: Schema, found: Long | Matrix) -> ModelFrame:
-    return replace(found.frame(schema), source_rows=None, row_labels=None)
+def _read(schema: Schema, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
+    frame, doubts = found.read(schema)
+    return replace(frame, source_rows=None, row_labels=None), doubts
 
 
-def _tally(frame: ModelFrame) -> Tally:
+def _tally(chunk: tuple[ModelFrame, Doubts]) -> Tally:
+    frame, doubts = chunk
     weight, moments, shares = 0.0, np.zeros((2, len(frame.schema.coding.centre))), min(frame.n, 1)
     for part in frame.parts:
         if isinstance(part, Curves):  # a panel has neither covariates nor weights
@@ -126,7 +132,7 @@ def _tally(frame: ModelFrame) -> Tally:
     shares = min([shares, *frame.cluster_counts])
     total = frame.n if frame.units is None else float(frame.units.weight.sum())
     counts = (frame.n, frame.size, frame.dropped, shares)
-    return Tally(*counts, weight, total, moments, frame.cluster_counts)
+    return Tally(*counts, weight, total, moments, frame.cluster_counts, doubts)
 
 
 def _settled(provisional: Schema, tallies: list[Tally], n: int, size: int) -> Schema:

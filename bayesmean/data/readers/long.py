@@ -6,6 +6,14 @@ import numpy as np
 import pandas as pd
 
 from bayesmean._types import Ints
+from bayesmean.data.checks.doubts import (
+    Doubts,
+    column_tails,
+    covariate_tails,
+    lost_groups,
+    time_tails,
+)
+from bayesmean.data.checks.patterns import merged_subjects, survey_weights
 from bayesmean.data.column import Column
 from bayesmean.data.factor import Factor
 from bayesmean.data.frame import ModelFrame, Schema
@@ -28,8 +36,8 @@ class Long:
         rows = np.flatnonzero(self._table().usable)
         return rows, rows
 
-    def frame(self, schema: Schema | None = None) -> ModelFrame:
-        """The readings on the scales of a schema; by default their own."""
+    def read(self, schema: Schema | None = None) -> tuple[ModelFrame, Doubts]:
+        """The readings on the scales of a schema, by default their own, and what is odd in them."""
         request, table, share = self.request, self._table(), None
         used = table.used()
         nest = schema.nest if schema else used.conditions.nesting.nests()
@@ -48,7 +56,25 @@ class Long:
         weight_mean = 1.0 if used.weight is None or not len(used.y) else float(used.weight.mean())
         schema = schema or request.describe(used.times, used.conditions, share, weight_mean, nest)
         index = None if self.index is None else self.index.copy(deep=True)
-        return replace(schema.assemble(table), row_labels=index)
+        frame = replace(schema.assemble(table), row_labels=index)
+        return frame, self._doubts(frame, table, used)
+
+    def _doubts(self, frame: ModelFrame, table: Table, used: Table) -> Doubts:
+        request, rows, lost = self.request, None, {}
+        if frame.dropped:
+            rows = np.flatnonzero(table.usable)
+            lost = lost_groups(frame.schema, table.conditions, has_reading(table.times, table.y))
+        if not frame.n:
+            return Doubts(lost=lost)
+        values = {self.y.title: column_tails(self.y, used.y, rows)}
+        return Doubts.of(
+            frame,
+            time_tails(request.t, used.times, rows),
+            values | covariate_tails(request.covariates, used.conditions, rows),
+            lost,
+            weights=survey_weights(frame),
+            subjects=merged_subjects(frame, table.times[0]),
+        )
 
     def _table(self) -> Table:
         request, count = self.request, len(self.y)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesmean._types import Bools, Floats, Ints
+from bayesmean.data.checks.doubts import Doubts, covariate_tails, lost_groups, time_tails
+from bayesmean.data.checks.patterns import survey_weights, total_row, transposed
+from bayesmean.data.checks.tails import Tails
 from bayesmean.data.column import Column
 from bayesmean.data.curves import Curves, Design, Panel, Part
 from bayesmean.data.factor import named
@@ -66,17 +70,20 @@ class Cells:
                 read &= weight > 0
             yield some, values, read
 
-    def census(self, rows: Ints) -> tuple[Ints, Bools]:
-        """(n,) readings in each row, zero outside ``rows``; (m,) whether a column has any."""
+    def census(self, rows: Ints) -> tuple[Ints, Ints, Tails]:
+        """Of these rows: (n,) the readings in each; (m,) those in each column; their tails."""
         n, m = self.values.shape
-        sizes, seen = np.zeros(n, dtype=np.int64), np.zeros(m, dtype=bool)
-        for some, _, read in self.chunks(rows):
+        sizes, seen, tails = np.zeros(n, dtype=np.int64), np.zeros(m, dtype=np.int64), Tails()
+        hides = self.mask is not None or self.weight is not None or not self.timed.all()
+        for some, values, read in self.chunks(rows):
+            shown = np.where(read, values, np.nan) if hides else values
+            tails += Tails.of(shown, partial(self._locate, some))
             if read.all():
-                sizes[some], seen[:] = m, True
+                sizes[some], seen = m, seen + len(some)
             else:
                 sizes[some] = read.sum(axis=1, dtype=np.int32)
-                seen |= read.any(axis=0)
-        return sizes, seen
+                seen += read.sum(axis=0, dtype=np.int32)
+        return sizes, seen, tails
 
     def flatten(self, rows: Ints, columns: Ints) -> tuple[Floats, Ints]:
         """The readings of these rows one after another, and their positions in ``columns``."""
@@ -86,6 +93,10 @@ class Cells:
             y.append(values[i, columns[j]])
             positions.append(j)
         return np.concatenate(y, dtype=np.float64), np.concatenate(positions)
+
+    def _locate(self, rows: Ints, at: int) -> tuple[str, object]:
+        i, j = divmod(at, self.values.shape[1])
+        return f"row {listing(self.labels[rows[[i]]])}, column {j}", self.values[rows[i], j]
 
     def _refuse(self, bad: Bools, values: NDArray[Any], rows: Ints, what: str, remedy: str) -> None:
         if bad.any():
@@ -101,7 +112,10 @@ class Census:
     Attributes:
         sizes, conditions: (k,) for each of those rows.
         times: for each axis, the times of those columns.
+        repeats: the readings in each of those columns.
         weight: (n,) a weight for each row of the matrix, or None.
+        tails: the ends of their values.
+        given, read: (n,) the conditions of all the rows, and whether each has any value.
     """
 
     cells: Cells
@@ -110,7 +124,11 @@ class Census:
     sizes: Ints
     conditions: Conditions
     times: list[pd.Index]
+    repeats: Ints
     weight: Floats | None
+    tails: Tails
+    given: Conditions
+    read: Bools
 
 
 @dataclass(frozen=True)
@@ -121,20 +139,44 @@ class Matrix:
         values: (n, m) real numbers, perhaps masked.
         request: m times, and n of everything else.
         cell_weights: (n, m) weights, in place of the request's one for each curve.
+        index: the row labels of a frame whose column labels were taken as its times.
     """
 
     values: NDArray[Any]
     request: Request
     cell_weights: Floats | None
+    index: pd.Index | None = None
 
     def in_use(self) -> tuple[Ints, Ints]:
         """The positions of the usable readings among the request's times, and its other columns."""
         census = self._census()
         return census.columns, census.rows
 
-    def frame(self, schema: Schema | None = None) -> ModelFrame:
-        """The readings on the scales of a schema; by default their own."""
-        request, census, own = self.request, self._census(), schema is None
+    def read(self, schema: Schema | None = None) -> tuple[ModelFrame, Doubts]:
+        """The readings on the scales of a schema, by default their own, and what is odd in them."""
+        census = self._census()
+        frame = self._frame(census, schema)
+        return frame, self._doubts(frame, census)
+
+    def _doubts(self, frame: ModelFrame, census: Census) -> Doubts:
+        request, lost = self.request, lost_groups(frame.schema, census.given, census.read)
+        if not frame.n:
+            return Doubts(lost=lost)
+        covariates = covariate_tails(request.covariates, census.conditions, census.rows)
+        return Doubts.of(
+            frame,
+            time_tails(request.t, census.times, census.columns, census.repeats),
+            {"The data": census.tails} | covariates,
+            lost,
+            weights=survey_weights(frame),
+            total=total_row(self.values, census.rows, census.columns, frame.labels),
+            transposed=None
+            if self.index is None
+            else transposed(self.values, census.times[0], self.index),
+        )
+
+    def _frame(self, census: Census, schema: Schema | None) -> ModelFrame:
+        request, own = self.request, schema is None
         nesting = census.conditions.nesting
         nest = schema.nest if schema else nesting.nests()
         schema = schema or request.describe(census.times, census.conditions, None, 1.0, nest)
@@ -192,18 +234,20 @@ class Matrix:
             ~np.any([axis.isna() for axis in times], axis=0),
             request.curve[-1].values,
         )
-        sizes, seen = cells.census(np.arange(n))
-        usable, weight = (sizes > 0) & conditions.known(), None
+        sizes, seen, tails = cells.census(np.arange(n))
+        read = sizes > 0
+        usable, weight = read & conditions.known(), None
         if request.weights is not None and self.cell_weights is None:
             same_length([request.weights], n, "curves")
             weight = checked_weights(request.weights, usable)
             usable &= weight > 0
         rows = np.flatnonzero(usable)
         if sizes[~usable].any():
-            sizes, seen = cells.census(rows)
+            sizes, seen, tails = cells.census(rows)
         columns = np.flatnonzero(seen)
         times = [axis[columns] for axis in times]
-        return Census(cells, rows, columns, sizes[rows], conditions[rows], times, weight)
+        kept = (rows, columns, sizes[rows], conditions[rows])
+        return Census(cells, *kept, times, seen[columns], weight, tails, conditions, read)
 
 
 def _alike(kind: Ints, ids: Ints) -> list[Ints]:

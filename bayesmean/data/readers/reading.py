@@ -38,11 +38,17 @@ def read(
     Readings that lack their value, their time, or anything else that is asked for except a curve
     id or a precision, are dropped and counted. The result shares no memory with the input, except
     that a matrix of 200 MB or more is read in place. The arguments are those of `bayesmean.fit`.
+
+    Warns:
+        DataWarning: if the data look as if they were meant otherwise.
     """
     if on_dask(data):
         refuse_dask("This function")
     design = (cluster, crossed, sampling_weights, strata)
-    return find(data, t, y, curve, group, covariates, weights, domain, period, *design).frame()
+    found = find(data, t, y, curve, group, covariates, weights, domain, period, *design)
+    frame, doubts = found.read()
+    doubts.warn(frame.schema, frame.n, frame.size)
+    return frame
 
 
 def on_dask(data: Any) -> bool:
@@ -128,4 +134,5 @@ def find(
         precisions = None if weights is None else lookup.get(wide.weights, "weights")
     ids = request.curve or [wide.curve]
     request = replace(request, t=wide.t, y_name=wide.y_name, curve=ids, weights=precisions)
-    return Matrix(wide.matrix, request, cell_weights)
+    unnamed = isinstance(data, pd.DataFrame) and t is None and curve is REQUIRED
+    return Matrix(wide.matrix, request, cell_weights, data.index if unnamed else None)
