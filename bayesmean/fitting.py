@@ -33,12 +33,16 @@ def fit(
     t: Any = None,
     y: Any = None,
     curve: Any = REQUIRED,
+    cluster: Any = None,
+    crossed: Any = None,
     order: int = 2,
     lam: Lam = "ml",
     curve_effect: CurveEffect | Literal["auto"] | None = "auto",
     group: Any = None,
     covariates: Any = None,
     weights: Any = None,
+    sampling_weights: Any = None,
+    strata: Any = None,
     noise: Literal["constant", "varying"] = "constant",
     transform: Literal["log"] | None = None,
     domain: Any = None,
@@ -85,6 +89,8 @@ def fit(
     if transform not in (None, "log"):
         raise ValueError(f'transform must be None or "log", not {transform!r}.')
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
+    columns |= dict(cluster=cluster, crossed=crossed)
+    columns |= dict(sampling_weights=sampling_weights, strata=strata)
     arguments = columns | {"domain": domain, "period": period}
     if on_dask(data):
         if solver == "dense" or noise == "varying":

@@ -1,8 +1,9 @@
 """From whatever the user has to one checked container of flat arrays."""
 
 from bayesmean.data.axis import Axis
+from bayesmean.data.checks.doubts import DataWarning
 from bayesmean.data.coding import Coding, Smooth, smooth
-from bayesmean.data.curves import Curves, Design, Panel, Part
+from bayesmean.data.curves import Curves, Design, Panel, Part, Units
 from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.labels import index_from_json, index_to_json
 from bayesmean.data.lookup import REQUIRED, Required
@@ -14,6 +15,7 @@ __all__ = [
     "Axis",
     "Coding",
     "Curves",
+    "DataWarning",
     "Design",
     "ModelFrame",
     "Panel",
@@ -22,6 +24,7 @@ __all__ = [
     "Required",
     "Schema",
     "Smooth",
+    "Units",
     "index_from_json",
     "index_to_json",
     "on_dask",

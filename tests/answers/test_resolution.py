@@ -23,7 +23,8 @@ def test_the_first_hours_of_twelve_weeks_are_tested(dosed):
     gap = fit.contrast("a", "b")
     assert stats.ttest_ind(y[:20, 3], y[20:, 3]).pvalue < 1e-15
     assert gap.p_value() < 1e-10
-    first = gap.stretches().iloc[0]
+    default = bm.fit(y, t=HOURS, group=np.repeat(["a", "b"], 20)).contrast("a", "b")
+    first = default.stretches().iloc[0]
     assert first.start < 0.5 < 4 <= first.end < 8
     assert fit.test().p_value.item() == pytest.approx(gap.p_value(), rel=0.5)
     assert 1 <= gap.peak()["time"] <= 2

@@ -1,0 +1,69 @@
+"""Groups that are named by several columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import bayesmean as bm
+
+COLUMNS = {"t": "t", "y": "y", "curve": "plot"}
+INTERACTION = {("wet", 1): 1, ("wet", 0): -1, ("dry", 1): -1, ("dry", 0): 1}
+
+
+@pytest.fixture(scope="module")
+def field():
+    """Water adds a ramp and feed adds nothing, in plots of unequal number."""
+    rng = np.random.default_rng(0)
+    cells = pd.MultiIndex.from_product([["dry", "wet"], [0, 1]], names=["water", "feed"])
+    plots = cells.repeat([8, 10, 12, 9]).to_frame(index=False).reset_index(names="plot")
+    data = plots.merge(pd.DataFrame({"t": np.arange(8.0)}), how="cross")
+    y = np.sin(data.t / 3) + 0.3 * data.t * (data.water == "wet")
+    return data.assign(y=y + rng.normal(0, 0.5, 39)[data["plot"]] + rng.normal(0, 0.2, len(data)))
+
+
+@pytest.fixture(scope="module")
+def fit(field):
+    return bm.fit(field, **COLUMNS, group=["water", "feed"])
+
+
+def test_each_term_is_its_contrast_of_equally_weighted_cells(fit):
+    found = fit.test()
+    assert (found.p_value < 0.05).to_dict() == {"water": True, "feed": False, "water:feed": False}
+    feed = {level: 1 if level[1] else -1 for level in INTERACTION}
+    expected = [fit.contrast(weights).p_value() for weights in (feed, INTERACTION)]
+    assert_allclose(found.p_value[1:], expected, atol=1e-3)
+
+
+def test_an_empty_cell_leaves_no_interaction_to_test(field):
+    three = field[(field.water == "dry") | (field.feed == 0)]
+    fit = bm.fit(three, **COLUMNS, group=["water", "feed"])
+    found = fit.test()
+    assert found.index.tolist() == ["water", "feed"]
+    within = fit.contrast(("dry", 1), ("dry", 0)).p_value()
+    assert found.p_value["feed"] == pytest.approx(within, abs=1e-3)
+
+
+def test_each_column_labels_the_answers(fit):
+    table = fit.band([1, 7]).to_dataframe()
+    assert table.index.names == ["water", "feed", "t"]
+    assert table.reset_index().shape == (8, 7)
+    one = fit.band(7).sel(water="wet", feed=1)["estimate"]
+    assert one == table.estimate["wet", 1, 7] == fit.mean(7).sel(group=("wet", 1))
+    assert fit.average().to_dataframe().reset_index().water.tolist() == ["dry", "dry", "wet", "wet"]
+    assert fit.vcov([1, 7]).sel(group=("wet", 1), group_other=("dry", 0)).shape == (2, 2)
+    assert fit.change(since=0).p_value().index.tolist() == sorted(INTERACTION)
+    assert set(fit.change(since=0).stretches().group) == set(INTERACTION)
+    assert_allclose(bm.band(fit.draws(n=4000, seed=0))["upper"], fit.band()["upper"], atol=0.06)
+
+
+def test_a_column_may_be_called_group(field):
+    fit = bm.fit(field.rename(columns={"water": "group"}), **COLUMNS, group=["group", "feed"])
+    assert fit.band(3).sel(group_="wet")["feed"].values.tolist() == [0, 1]
+    assert fit.test().index.tolist() == ["group", "feed", "group:feed"]
+
+
+def test_plots_name_the_cells(fit):
+    panels = fit.plot(facet=True, mark=fit.area(between=(2, 4)).sel(group=("wet", 0)))
+    assert [ax.get_title() for ax in panels] == ["dry, 0", "dry, 1", "wet, 0", "wet, 1"]
+    assert [sum(c.get_gid() == "area" for c in ax.collections) for ax in panels] == [0, 0, 1, 0]
