@@ -21,6 +21,8 @@ from bayesmean.plots.marks import draw_mark, draw_stretches
 from bayesmean.plots.readings import draw_readings
 from bayesmean.plots.surfaces import draw_surfaces
 
+_OTHER: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": ":", "gid": "other"}
+
 
 def curves_figure(
     ax: Axes | None,
@@ -72,11 +74,9 @@ def facets_figure(
         shown = [band.isel(own) for band in bands]
         tested = None if test is None else functions(test)[k][1]
         _draw(panel, estimate.isel(own), shown, [palette[k]], None, frame, marks, tested, k)
-        for _, other in named[:k] + named[k + 1 :]:
+        for j, (_, other) in enumerate(named[:k] + named[k + 1 :]):
             x, other = along(panel, other)
-            panel.plot(
-                x, other["estimate"], color=style.GREY, linewidth=0.6, alpha=0.5, gid="other"
-            )
+            panel.plot(x, other["estimate"], label=None if j else "the other panels", **_OTHER)
         panel.set_title(style.literal(": ".join(filter(None, (label, name)))), fontsize="medium")
     return style.tidy_panels(panels, own=ax is None)
 

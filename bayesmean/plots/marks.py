@@ -28,7 +28,7 @@ def draw_stretches(ax: Axes, band: xr.Dataset) -> None:
     if sides:
         ax.plot([], [], label=f"differs ({describe(band)})", **bar)
     else:
-        ax.plot([], [], linestyle="", label=f"no difference shown ({describe(band)})")
+        ax.plot([], [], linestyle="", gid="remark", label=f"no difference shown ({describe(band)})")
 
 
 def draw_mark(ax: Axes, mark: Any, estimate: xr.Dataset, palette: Sequence[ColorType]) -> None:

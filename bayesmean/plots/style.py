@@ -98,7 +98,8 @@ def tidy_panels(axes: Any, own: bool) -> Any:
         ax.spines[["top", "right"]].set_visible(False)
         ax.set(xlabel="", ylabel="")
         entries |= dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
-    if entries:
+    # A remark without a symbol is about one panel alone.
+    if entries := {label: key for label, key in entries.items() if key.get_gid() != "remark"}:
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=2, **_LEGEND)
     return axes
 

@@ -56,7 +56,7 @@ def contrasts(estimand: Estimand, control: Any, scale: object) -> Estimand:
     return replace(
         combined(estimand, weights, link),
         groups=pd.Index(names),
-        label=f"{link.comparison} in {estimand.label}",
+        label=f"{estimand.label} ({link.comparison})",
         family=np.delete(weights, first, axis=1),
     )
 
@@ -159,7 +159,7 @@ def _point(estimand: Estimand, t: Any, argument: str) -> tuple[Floats, str]:
     """One point on the unit scale, and in words."""
     if t is None or len(points := estimand.grid(t).t) != 1:
         raise ValueError(f"{argument} must be one time, not {t!r}.")
-    return points[0], f"{', '.join(axis.name for axis in estimand.schema.axes)} {t}"
+    return points[0], f"{', '.join(axis.name for axis in estimand.schema.axes)} = {t}"
 
 
 def _formula(estimand: Estimand, weights: Mapping[Any, Any], link: Link) -> str:

@@ -14,7 +14,7 @@ INTERACTION = {("wet", 1): 1, ("wet", 0): -1, ("dry", 1): -1, ("dry", 0): 1}
 @pytest.fixture(scope="module")
 def field():
     """Water adds a ramp and feed adds nothing, in plots of unequal number."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     cells = pd.MultiIndex.from_product([["dry", "wet"], [0, 1]], names=["water", "feed"])
     plots = cells.repeat([8, 10, 12, 9]).to_frame(index=False).reset_index(names="plot")
     data = plots.merge(pd.DataFrame({"t": np.arange(8.0)}), how="cross")
