@@ -15,7 +15,9 @@ from bayesmean.inference.maximum import Maximum
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
 
-_POINTS = 5  # at which degrees of freedom are asked for
+_DIRECTIONS = 300  # in which degrees of freedom are asked for
+_POINTS = 3  # at which each of them is
+_ENDLESS = 1e9  # degrees of freedom that stand for infinitely many
 
 
 def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
@@ -75,34 +77,34 @@ def _test(estimand: Estimand, weights: Floats, t: Floats) -> tuple[float, int, f
         maxima = largest((found.values - found.estimate).transpose(1, 2, 0))
         return wald / k, k, np.inf, max(int((maxima**2 >= wald).sum()), 1) / len(maxima)
 
-    freedom = float(found.freedom[0]) if k == 1 else _freedom(estimand, weights, t, blocks)
-    statistic = wald / (k * (1 + 2 * (k - 1) / (3 * freedom)))
-    p_value: Floats = np.asarray(fdtrc(k, min(freedom, 1e9), statistic))
+    def welch(freedom: Floats) -> Floats:
+        return np.asarray(wald / (k + 2 * k * (k - 1) / (3 * freedom)))
+
+    # Welch's F has the harmonic mean of these. Far out in the tail, where the largest of many
+    # lies, that is several times too bold if spreads differ. A mixture over them is not.
+    freedoms = found.freedom if k == 1 else _freedoms(estimand, weights, t, blocks)
+    p_value: Floats = np.asarray(fdtrc(k, freedoms.clip(max=_ENDLESS), welch(freedoms)).mean())
     if q > 1:
         in_sds = (whitener * found.sd.T[:, None]).astype("f")
         maximum = Maximum.simulated(found.covariance, lambda x: largest(x, in_sds), q, k)
         p_value = maximum.overall(p_value)
-    return statistic, k, freedom, float(p_value)
+    freedom = 1 / np.mean(1 / freedoms.clip(max=_ENDLESS))
+    return float(welch(np.asarray(freedom))), k, float(freedom), float(p_value)
 
 
-def _freedom(estimand: Estimand, weights: Floats, t: Floats, blocks: Floats) -> float:
-    """Welch's denominator degrees of freedom.
+def _freedoms(estimand: Estimand, weights: Floats, t: Floats, blocks: Floats) -> Floats:
+    """The degrees of freedom in directions spread over the sphere of the whitened contrasts.
 
-    They are the harmonic mean of Satterthwaite's over all directions of the whitened contrasts.
-    In that form they follow the estimator's own, and so allow for pairing and for clusters.
+    They are the estimator's own, and so allow for whatever it does, such as pairing.
     """
     k = len(weights)
     shapes = blocks / np.trace(blocks, axis1=1, axis2=2).clip(1e-300)[:, None, None]
-    # The axes and their bisectors average any quartic over the sphere exactly.
-    axes = np.eye(k)
-    bisectors = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
-    shares = np.repeat([4.0 - k, 2.0], [k, len(bisectors)]) / (k * (k + 2))
-    directions = np.vstack([axes, *bisectors]) @ _inverse_root(shapes.mean(axis=0))
+    normal = np.random.default_rng(0).standard_normal((_DIRECTIONS // k, k, k))
+    directions = np.linalg.qr(normal)[0].reshape(-1, k) @ _inverse_root(shapes.mean(axis=0))
     some = combined(estimand, directions @ weights, estimand.scale())
     found = some.distribution(t[:: 1 + len(t) // _POINTS], 0, joint=False, calibrate=True)
     assert isinstance(found, Student)
-    inverse = (1 / found.freedom).clip(1e-300)
-    return float(1 / (shares @ inverse).clip(inverse.min(), inverse.max()))
+    return found.freedom
 
 
 def _inverse_root(matrices: Floats) -> Floats:

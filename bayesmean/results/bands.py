@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmean._runtime import task, tick
+from bayesmean._runtime import task
 from bayesmean._types import Floats
-from bayesmean.inference.distributions import Distribution
+from bayesmean.inference.distributions import Distribution, Student
+from bayesmean.inference.maximum import Maximum
 from bayesmean.results.estimand import Estimand
 from bayesmean.results.grid import POINTS_PER_AXIS, Grid, about, limits
 from bayesmean.results.links import IDENTITY, Link, relinked
 from bayesmean.results.tables import square
 
 _MOST_DRAWN = 100_000_000  # values in one call of `draws`, which then take 0.8 GB
+_BLOCK = 2 * POINTS_PER_AXIS[1]  # points whose covariance costs little
+#: The correlation of neighbours between which an error cannot rise by enough to matter.
+_ALIKE = 0.998
 
 
 def mean(estimand: Estimand, grid: Grid, deriv: int) -> xr.DataArray:
@@ -91,9 +94,8 @@ def one_by_one(
     family = None
     if estimand.family is not None:
         family = ask(estimand.take(slice(estimand.family.shape[1]))).maximum(estimand.family)
-    for k in range(len(estimand)):
-        tick()
-        yield replace(ask(estimand.take(slice(k, k + 1))), family=family)
+    for some in estimand.each():
+        yield replace(ask(some), family=family)
 
 
 def summarised(
@@ -115,14 +117,41 @@ def _on_grid(
     def summary(found: Distribution) -> dict[str, Floats]:
         return summarised(found, prob, simultaneous, estimand.scale(deriv), estimand.tested)
 
-    def at(t: Floats, some: Estimand) -> dict[str, Floats]:
-        ask = partial(Estimand.distribution, t=t, deriv=deriv, joint=True, calibrate=calibrate)
-        return joined([summary(found) for found in one_by_one(some, ask)], 0)
+    def joint(some: Estimand, t: Floats = grid.t) -> Distribution:
+        return some.distribution(t, deriv, True, calibrate)
+
+    def pointwise(some: Estimand, maximum: Maximum | None = None) -> dict[str, Floats]:
+        if some.direct(deriv):
+            found = [some.distribution(grid.t, deriv, False, calibrate)]
+        else:
+            found = [joint(some, t) for t in np.array_split(grid.t, 1 + len(grid.t) // _BLOCK)]
+        return joined([summary(replace(part, family=maximum)) for part in found], 1)
+
+    def alone(some: Estimand) -> dict[str, Floats]:
+        if not simultaneous:
+            return pointwise(some)
+        maximum = _maximum_of_fewer(grid.t, lambda t: joint(some, t))
+        return summary(joint(some)) if maximum is None else pointwise(some, maximum)
 
     with task("Computing bands"):
-        if simultaneous:
-            return at(grid.t, estimand)
-        if estimand.direct(deriv):
-            return summary(estimand.distribution(grid.t, deriv, False, calibrate))
-        pieces = np.array_split(grid.t, 1 + len(grid.t) // (2 * POINTS_PER_AXIS[1]))
-        return joined([at(t, replace(estimand, family=None)) for t in pieces], 1)
+        if not simultaneous and estimand.direct(deriv):
+            return pointwise(estimand)
+        if simultaneous and estimand.family is not None:
+            return joined([summary(found) for found in one_by_one(estimand, joint)], 0)
+        return joined([alone(some) for some in estimand.each()], 0)
+
+
+def _maximum_of_fewer(t: Floats, joint: Callable[[Floats], Distribution]) -> Maximum | None:
+    """A function's largest error over many times, if fewer of them stand for all.
+
+    Its cost then follows the detail in the errors, and not the square of the number of times.
+    """
+    count, times = _BLOCK, np.sort(t, axis=0)
+    while t.shape[1] == 1 and 1.5 * count < len(t):
+        found = joint(times[np.linspace(0, len(t) - 1, count).astype(int)])
+        if not isinstance(found, Student):
+            break
+        if (found.spread.diagonal(1) >= _ALIKE * found.sd[0, 1:] * found.sd[0, :-1]).all():
+            return replace(found.maximum(np.ones((1, 1))), count=len(t))
+        count *= 2
+    return None

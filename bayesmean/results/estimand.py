@@ -1,5 +1,6 @@
 """What an answer is about: some functions made of the mean's terms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmean._runtime import task
+from bayesmean._runtime import task, tick
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Schema
 from bayesmean.inference.distributions import Distribution, Estimator
@@ -112,6 +113,12 @@ class Estimand:
         return replace(
             self, loadings=loadings, comparisons=tuple(comparisons), groups=groups, family=None
         )
+
+    def each(self) -> Iterator["Estimand"]:
+        """Each function by itself."""
+        for k in range(len(self)):
+            tick()
+            yield self.take(slice(k, k + 1))
 
     def grid(self, t: Any, between: Any = None) -> Grid:
         """The user's points or, for None, the default ones over the domain or a range."""

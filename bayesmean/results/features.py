@@ -29,10 +29,7 @@ def peak(estimand: Estimand, deriv: int, between: Any, trough: bool, prob: float
     span = 1.0 if cyclic else high - low
     u = estimand.resolution.times(low, low + span, _count(estimand, span))[: -1 if cyclic else None]
     with task("Finding the peak"):
-        beliefs = (
-            estimand.take(slice(k, k + 1)).distribution(u[:, None], deriv, True, True)
-            for k in range(len(estimand))
-        )
+        beliefs = (some.distribution(u[:, None], deriv, True, True) for some in estimand.each())
         times, heights = np.stack([_peak(each, sign, u, cyclic, tails) for each in beliefs], -1)
     if not cyclic and np.isin(times[0], u[[0, -1]]).any():
         warnings.warn(

@@ -96,4 +96,5 @@ def _splits(first: Floats, last: Floats) -> Floats:
     """(n, 3) the quartiles between (n, 1) ranks, moved to whole ranks where any lie between."""
     quartiles = first + (last - first) * _QUARTILES
     low, high = np.floor(first + _TIE) + 1, np.ceil(last - _TIE) - 1
-    return np.where(low <= high, np.floor(quartiles + 0.5 + _TIE).clip(low, high), quartiles)
+    whole = np.floor(quartiles + 0.5 + _TIE).clip(low, high)
+    return np.asarray(np.where(low <= high, whole, quartiles))

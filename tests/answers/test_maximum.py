@@ -67,6 +67,16 @@ def test_the_limit_on_values_is_for_each_function(trial):
         bm.Estimate(many).draws(t)
 
 
+@pytest.mark.parametrize("change", [False, True])
+def test_fewer_times_stand_for_many(trial, change, monkeypatch):
+    gap, t = trial.contrast("drug", "placebo"), np.random.default_rng(0).uniform(1, 6, 900)
+    gap = gap.change(since=0) if change else gap
+    expected = multiplier(gap.vcov(t, calibrate=False).to_numpy())
+    monkeypatch.setattr("bayesmean.results.estimand.MOST_JOINT", 850)
+    band = gap.band(t, simultaneous=True, calibrate=False)
+    assert_allclose((band["upper"] - band["estimate"]) / band["sd"], expected, rtol=0.015)
+
+
 @pytest.mark.parametrize("deriv", [0, 1])
 def test_vcov_is_the_covariance_behind_bands_and_draws(trial, deriv):
     t = [1, 2.5, 6]
