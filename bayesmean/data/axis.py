@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayesmean._types import Floats
 from bayesmean.data.column import column
-from bayesmean.data.labels import index_from_json, index_to_json
+from bayesmean.data.labels import index_from_json, index_of, index_to_json
 
 _DAY = pd.Timedelta(days=1).as_unit("s")
 _ROUNDING = 1e-6  # The share of a domain by which data may overshoot it, as float32 data does.
@@ -112,7 +112,7 @@ class Axis:
         at = np.atleast_1d(np.asarray(u, dtype=np.float64))
         if self.unit:
             unit: Literal["ns", "us"] = "ns" if self.like.unit == "ns" else "us"
-            ticks = np.rint(at * (self.span / pd.Timedelta(1, unit))).astype(np.int64)
+            ticks = np.rint(at * (self.span / pd.Timedelta(1, unit).as_unit(unit))).astype(np.int64)
             times = (self.start + pd.Index(ticks.view(f"m8[{unit}]"))).as_unit(unit)
         else:
             times = self.start + pd.Index(at * self.span)
@@ -129,7 +129,7 @@ class Axis:
             "name": self.name,
             "periodic": self.periodic,
             "like": index_to_json(self.like),
-            **{key: index_to_json(pd.Index([value])) for key, value in scalars.items()},
+            **{key: index_to_json(index_of(value)) for key, value in scalars.items()},
         }
 
     @staticmethod

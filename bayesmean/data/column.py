@@ -22,6 +22,7 @@ _SPAN = re.compile(
     r"-?(\d+:\d\d:\d\d|[\d.]+ ?(W|D|days?|h|hours?|min|minutes?|seconds?|[mun]?s)\b)"
 )
 _OFFSET = r".*[T ]\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_ARROW_AS_PANDAS = ("dictionary", "timestamp", "duration")  # pandas has these types of its own
 _LIKE_A_NUMBER = r"[-+<>$€£\u2212]?[\d.,'\s]*\d(?:[eE][-+]?\d+)?\s?[%€]?"
 
 
@@ -225,7 +226,7 @@ def _index(values: Any) -> pd.Index:
             values = np.asarray(values, dtype=np.float64)
         elif not dtype.isnative:
             values = np.asarray(values).astype(dtype.newbyteorder("="))
-    elif isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+    elif isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith(_ARROW_AS_PANDAS):
         values = pd.array(values).__arrow_array__().to_pandas()
     elif isinstance(dtype, ExtensionDtype) and dtype.kind == "f":  # it may hold NaN beside null
         values = values.to_numpy(dtype=np.float64, na_value=np.nan)

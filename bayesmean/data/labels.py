@@ -60,6 +60,14 @@ def index_from_json(stored: dict[str, Any]) -> pd.Index:
     return index.rename(_label_from_json(stored["name"]))
 
 
+def index_of(label: Any) -> pd.Index:
+    """An index of one label. A date or a span keeps its unit, which pandas 2 would make ns."""
+    timed = isinstance(label, pd.Timestamp | pd.Timedelta)
+    index: pd.Index = pd.Index(np.array([label.asm8]) if timed else [label])
+    zone = getattr(label, "tz", None)
+    return index if zone is None else pd.DatetimeIndex(index, tz="UTC").tz_convert(zone)
+
+
 def _contents(index: Any) -> dict[str, Any]:
     if isinstance(index, pd.RangeIndex):
         return {"kind": "range", "values": [index.start, index.stop, index.step]}
@@ -107,7 +115,7 @@ def _zone_to_json(zone: dt.tzinfo | None) -> str | float | None:
 
 def _label_to_json(label: Any) -> Any:
     if isinstance(label, _INDEXED):
-        return {"index": index_to_json(pd.Index([label]))}
+        return {"index": index_to_json(index_of(label))}
     if isinstance(label, np.generic):
         label = label.item()
     if label is None or isinstance(label, str | int):

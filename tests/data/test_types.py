@@ -114,4 +114,5 @@ def test_dates_centuries_apart(unit):
     assert axis.unscale([0, 1]).tolist() == [dates[0], dates[-1]]
     assert_allclose(axis.scale(dates), frame.curves().design.t.ravel())
     recent = read(t=dates[2:], y=[1, 2], curve=None).schema.axes[0]
-    assert_allclose(recent.scale(["1700-01-01", "1500-01-01"]), [-1.5, -2.5], atol=1e-4)
+    early = np.array(["1700-01-01", "1500-01-01"], dtype="M8[s]")
+    assert_allclose(recent.scale(early), [-1.5, -2.5], atol=1e-4)
