@@ -146,12 +146,14 @@ def _maximum_of_fewer(t: Floats, joint: Callable[[Floats], Distribution]) -> Max
 
     Its cost then follows the detail in the errors, and not the square of the number of times.
     """
-    count, times = _BLOCK, np.sort(t, axis=0)
-    while t.shape[1] == 1 and 1.5 * count < len(t):
-        found = joint(times[np.linspace(0, len(t) - 1, count).astype(int)])
+    times, chosen = np.sort(t, axis=0), np.linspace(0, len(t) - 1, _BLOCK // 2).astype(int)
+    while t.shape[1] == 1 and 1.5 * len(chosen) < len(t):
+        found = joint(times[chosen])
         if not isinstance(found, Student):
             break
-        if (found.spread.diagonal(1) >= _ALIKE * found.sd[0, 1:] * found.sd[0, :-1]).all():
+        apart = found.spread.diagonal(1) < _ALIKE * found.sd[0, 1:] * found.sd[0, :-1]
+        more = np.union1d(chosen, (chosen[1:] + chosen[:-1])[apart] // 2)
+        if len(more) == len(chosen):
             return replace(found.maximum(np.ones((1, 1))), count=len(t))
-        count *= 2
+        chosen = more
     return None

@@ -15,7 +15,7 @@ from bayesmean.results.estimand import Estimand
 from bayesmean.results.grid import NO_POINTS, about, check_prob, unit_range
 from bayesmean.results.links import IDENTITY, Link, relinked
 from bayesmean.results.resolution import MOST_EVEN
-from bayesmean.results.tables import Table, coordinates
+from bayesmean.results.tables import Table, coordinates, lone
 
 _DRAWS = 4000
 
@@ -37,16 +37,18 @@ def peak(estimand: Estimand, deriv: int, between: Any, trough: bool, prob: float
             "no turning point. Pass between=(start, end) to look within a part of the range.",
             stacklevel=3,
         )
-    (dim,), suffixes = estimand.leading or ["group"], ("", "_lower", "_upper")
+    suffixes = "", "_lower", "_upper"
     columns = [*map(axis.unscale, times), *estimand.scale(deriv).inverse(heights)]
     names = [name + suffix for name in ("time", "height") for suffix in suffixes]
     title, kind = estimand.title(deriv), "trough" if trough else "peak"
-    found = Table(
-        {name: (dim, values) for name, values in zip(names, columns, strict=True)},
+    return Table(
+        {
+            name: (tuple(estimand.leading), values if estimand.leading else lone(values))
+            for name, values in zip(names, columns, strict=True)
+        },
         coordinates(estimand.leading),
         {"long_name": title, "curve": title, "kind": kind, "prob": prob},
     )
-    return found if estimand.leading else found.isel(group=0)
 
 
 def area(estimand: Estimand, between: Any, prob: float) -> xr.Dataset:
@@ -67,7 +69,8 @@ def average(estimand: Estimand, between: Any, prob: float) -> xr.Dataset:
 
 def stretches(band: xr.Dataset) -> pd.DataFrame:
     """The runs of ``t`` over which a band leaves out its null value, for each of its functions."""
-    band = band.sortby("t") if "t" in band.dims else band.expand_dims("t")
+    band = band if "t" in band.dims else band.expand_dims("t")
+    band = band.isel(t=band.get_index("t").argsort())
     level, times = band.attrs.get("null", 0.0), band.get_index("t")
     sides = ((band["lower"] > level) * 1 - (band["upper"] < level)).transpose(..., "t")
     side = np.pad(sides.to_numpy().reshape(-1, len(times)), [(0, 0), (1, 1)])
@@ -106,9 +109,9 @@ def _average(
     values = {k: v * (1 if k == "p_value" else factor) for k, v in joined(parts, 0).items()}
     attrs = about(f"average {estimand.label}", prob, adjusted)
     attrs |= {"null": null(link) * factor} if estimand.tested else {}
-    ends = xr.Variable("end", estimand.schema.axes[0].unscale([low, high]))
+    start, end = (lone(estimand.schema.axes[0].unscale(u)) for u in (low, high))
     found = Table.of(NO_POINTS.label(values, estimand.leading, **attrs))
-    return found.assign_coords(start=ends[0], end=ends[1])
+    return found.assign_coords(start=((), start), end=((), end))
 
 
 def _quadrature(estimand: Estimand, low: float, high: float) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from bayesmean.data.curves import lattice
 from bayesmean.data.lookup import Lookup, is_frame
 from bayesmean.inference.distributions import Distribution
 from bayesmean.results.links import IDENTITY, Link
-from bayesmean.results.tables import Table, coordinates
+from bayesmean.results.tables import Table, coordinates, lone
 
 POINTS_PER_AXIS = {1: 201, 2: 41, 3: 11}
 
@@ -42,9 +42,7 @@ class Grid:
         if len(axes) == 1:
             index, u = axes[0].index(t), axes[0].scale(t)[:, None]
             if pd.api.types.is_scalar(t):
-                # Only as an object does a lone date-time keep its zone.
-                one = index.to_numpy().reshape(())
-                return Grid(u, {}, {"t": xr.Variable((), one, _about(axes[0]))})
+                return Grid(u, {}, {"t": xr.Variable((), lone(index), _about(axes[0]))})
             return Grid(u, {"t": len(u)}, {"t": ("t", index, _about(axes[0]))})
         columns = list(zip(axes, _columns(axes, t), strict=True))
         u = np.column_stack([axis.scale(values) for axis, values in columns])

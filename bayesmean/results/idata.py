@@ -105,8 +105,7 @@ def _plain(group: xr.Dataset) -> xr.Dataset:
     """With numbered chains and draws, and only such labels as netCDF can hold."""
     for dim in set(group.dims) & set(group.indexes):
         if isinstance(levels := group.indexes[dim], pd.MultiIndex):
-            names = [", ".join(map(str, level)) for level in levels]
-            group = group.reset_index(dim).assign_coords({dim: names})
+            group = group.reset_index(dim).assign_coords({dim: levels.to_flat_index()})
     coords: dict[Any, Any] = {d: np.arange(n) for d, n in group.sizes.items() if d in DRAWS}
     for name, coord in group.coords.items():
         index = coord.variable.to_index() if coord.dims else pd.Index(list(coord.values[None]))
@@ -114,7 +113,7 @@ def _plain(group: xr.Dataset) -> xr.Dataset:
         if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
             attrs = attrs | {_TYPE: json.dumps(index_to_json(index[:0]))}
             index = index.tz_convert(None)
-        labels = index.infer_objects().to_numpy()
+        labels = index.to_flat_index().infer_objects().to_numpy()
         if labels.dtype == object:
             labels = np.array(list(map(str, labels)))
         coords[name] = xr.Variable(coord.dims, labels.reshape(coord.shape), attrs)

@@ -44,6 +44,11 @@ def coordinates(leading: Mapping[str, Any]) -> xr.Coordinates:
     return found.coords
 
 
+def lone(values: Any) -> Any:
+    """The only one of these values, with no dimension. As an object, a date-time keeps its zone."""
+    return pd.Index(values).to_numpy().reshape(())
+
+
 def square(matrix: Any, diagonal: xr.DataArray, long_name: str) -> xr.DataArray:
     """A matrix labelled like its diagonal, with a twin ending in ``_other`` for each label."""
     other = diagonal.rename({name: f"{name}_other" for name in {*diagonal.dims, *diagonal.coords}})

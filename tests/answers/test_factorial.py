@@ -57,6 +57,17 @@ def test_each_column_labels_the_answers(fit):
     assert_allclose(bm.band(fit.draws(n=4000, seed=0))["upper"], fit.band()["upper"], atol=0.06)
 
 
+def test_draws_from_pymc_answer_as_the_fit_does(field):
+    options = {"group": ["water", "feed"], "curve_effect": bm.effects.Polynomial(0)}
+    fit = bm.fit(field.assign(y=np.exp(field.y)), **COLUMNS, **options, transform="log")
+    idata = fit.sample(seed=0, t=[1, 7], cores=1, log_likelihood=False)
+    assert_allclose(bm.band(idata)["estimate"], fit.mean([1, 7]), rtol=0.04)
+    given = fit.given(idata)
+    assert (given.test().p_value < 0.05).tolist() == [True, False, False]
+    tables = [each.equal_at(0).contrasts().to_dataframe().average_estimate for each in (fit, given)]
+    assert_allclose(*tables, rtol=0.02)
+
+
 def test_a_column_may_be_called_group(field):
     fit = bm.fit(field.rename(columns={"water": "group"}), **COLUMNS, group=["group", "feed"])
     assert fit.band(3).sel(group_="wet")["feed"].values.tolist() == [0, 1]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -115,6 +116,14 @@ def test_too_many_groups_are_refused_with_the_limit(six, monkeypatch):
     for call in (six.test, six.contrasts):
         with pytest.raises(ValueError, match="at most 5 groups"):
             call()
+
+
+def test_tables_keep_the_time_zone():
+    t = pd.date_range("2024-01-01", periods=9, freq="h", tz="Asia/Tokyo")
+    y = -((np.arange(9) - 4) ** 2) + np.random.default_rng(0).normal(0, 0.01, (5, 9))
+    fit = bm.fit(y, t=t)
+    assert fit.area().to_dataframe().start.item() == t[0]
+    assert abs(fit.peak().to_dataframe().time.item() - t[4]) < pd.Timedelta("5min")
 
 
 def test_every_answer_is_a_tidy_table(six):

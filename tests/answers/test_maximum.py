@@ -71,10 +71,11 @@ def test_the_limit_on_values_is_for_each_function(trial):
 def test_fewer_times_stand_for_many(trial, change, monkeypatch):
     gap, t = trial.contrast("drug", "placebo"), np.random.default_rng(0).uniform(1, 6, 900)
     gap = gap.change(since=0) if change else gap
-    expected = multiplier(gap.vcov(t, calibrate=False).to_numpy())
+    errors = gap.draws(t, 30_000, seed=0, calibrate=False) - gap.mean(t)
+    expected = abs(errors / errors.std("draw")).max("t").quantile(0.95).item()
     monkeypatch.setattr("bayesmean.results.estimand.MOST_JOINT", 850)
     band = gap.band(t, simultaneous=True, calibrate=False)
-    assert_allclose((band["upper"] - band["estimate"]) / band["sd"], expected, rtol=0.015)
+    assert_allclose((band["upper"] - band["estimate"]) / band["sd"], expected, atol=0.06)  # 3 se
 
 
 @pytest.mark.parametrize("deriv", [0, 1])
