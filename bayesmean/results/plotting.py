@@ -62,8 +62,10 @@ def plot_estimate(
     from bayesmean.plots.figures import curves_figure, facets_figure
 
     groups = estimand.groups
-    if label is None and groups is not None and groups.inferred_type != "string":
-        label = estimand.schema.group_name if groups.nlevels == 1 else None
+    if label is None and groups is not None:
+        levels = map(groups.get_level_values, range(groups.nlevels))
+        in_words = all(level.inferred_type == "string" for level in levels)
+        label = None if in_words else estimand.schema.group_name
     if len(estimand.schema.axes) > 1:
         given = {"t": t, "between": between, "mark": mark, "color": color, "facet": facet}
         unused = {name: value is not None for name, value in given.items()}

@@ -64,7 +64,10 @@ def test_draws_from_pymc_answer_as_the_fit_does(field):
     assert_allclose(bm.band(idata)["estimate"], fit.mean([1, 7]), rtol=0.04)
     given = fit.given(idata)
     assert (given.test().p_value < 0.05).tolist() == [True, False, False]
-    tables = [each.equal_at(0).contrasts().to_dataframe().average_estimate for each in (fit, given)]
+    tables = [
+        each.change(since=0, scale="ratio").contrasts().to_dataframe().average_estimate
+        for each in (fit, given)
+    ]
     assert_allclose(*tables, rtol=0.02)
 
 
@@ -76,5 +79,7 @@ def test_a_column_may_be_called_group(field):
 
 def test_plots_name_the_cells(fit):
     panels = fit.plot(facet=True, mark=fit.area(between=(2, 4)).sel(group=("wet", 0)))
-    assert [ax.get_title() for ax in panels] == ["dry, 0", "dry, 1", "wet, 0", "wet, 1"]
+    assert [ax.get_title() for ax in panels] == [
+        f"water, feed: {cell}" for cell in ("dry, 0", "dry, 1", "wet, 0", "wet, 1")
+    ]
     assert [sum(c.get_gid() == "area" for c in ax.collections) for ax in panels] == [0, 0, 1, 0]
