@@ -3,7 +3,8 @@
 import os
 
 from bayesmean.results.fit import Fit
-from bayesmean.results.storage.saving import saved_parts
+from bayesmean.results.record import Record
+from bayesmean.storage import saved
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -12,4 +13,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     Raises:
         ValueError: if the file is damaged, is not a saved fit, or is from a newer bayesmean.
     """
-    return Fit._of(*saved_parts(path))
+    return Fit._of(Record.of(saved.read(path)))

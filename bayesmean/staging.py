@@ -1,21 +1,22 @@
 """The entry point for the two-stage estimate, which the paper sets beside its own."""
 
-from dataclasses import replace
 from typing import Any
 
 from bayesmean._runtime import task
 from bayesmean.data import REQUIRED, ModelFrame, on_dask, refuse_dask
 from bayesmean.data.messages import listing
+from bayesmean.estimation.solve import Lam
 from bayesmean.fitting import fit
-from bayesmean.inference.estimation import Lam
 from bayesmean.results.two_stage import TwoStage
 from bayesmean.study.two_stage import Average
 
 _NOT_TAKEN = {
     "curve_effect": "each curve is smoothed by itself, with no model of how curves vary",
+    "adaptive": "all curves are smoothed with one lam",
     "covariates": "a plain average of curves adjusts for nothing",
     "noise": "no model of the noise is fitted",
     "period": "each curve is smoothed on a line, so its ends do not join",
+    "transform": "the curves are averaged as they are",
     "solver": "each curve is smoothed exactly, in state space",
 }
 
@@ -62,18 +63,11 @@ def two_stage(
     with task("Fitting"):
         readings = {"t": t, "y": y, "curve": curve, "group": group, "weights": weights}
         pooled = fit(data, **readings, domain=domain, order=order, lam=lam, curve_effect=None)
-        pooled._estimand.axis("two_stage")
-        problem = pooled._problem(purpose="two_stage")
-        problem = replace(problem, standard=replace(problem.standard, mean_size=None))
-        average = Average(
-            problem.bundles.gather(),
-            problem.descriptives.group_curves,
-            order,
-            pooled.lam,
-            pooled._solution,
-        )
-        _check(pooled._whole("two_stage"), average)
-    return TwoStage._of(pooled, average)
+        record = pooled._record
+        record.estimand.axis("two_stage")
+        average = Average.of(record.kept("two_stage"), order, pooled.lam)
+        _check(record.whole("two_stage"), average)
+    return TwoStage._of(record, average)
 
 
 def _check(frame: ModelFrame, average: Average) -> None:

@@ -23,4 +23,5 @@ def _close_figures():
 @pytest.fixture
 def always_compress(monkeypatch):
     """Treat long curves as if there were too many to take whole."""
-    monkeypatch.setattr("bayesmean.inference.refinement._AFFORDABLE", 0)
+    monkeypatch.setattr("bayesmean.estimation.problem._AFFORDABLE", 0)
+    monkeypatch.setattr("bayesmean.estimation.problem._CHEAP", 0)

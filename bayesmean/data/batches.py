@@ -1,13 +1,14 @@
 """Dividing curves into batches of work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.curves import Curves, Panel, Part, ranges
+from bayesmean.data.curves import Curves, Panel, Part
 from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
 
@@ -16,25 +17,64 @@ Batch: TypeAlias = Sequence[Part]
 _WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
 _MOST_BATCHES = 64
 _LARGE = 200  # times in a panel that is worth a thread of its own
+_MOST_PANELS = 2000  # each costs a few calls in Python
+WORTH_SHARING = 200  # multiplications that a panel must save, to make up for those calls
+PANEL_VALUES = 1_000_000  # in a batch that keeps a column for each curve
 
 
-def batches(frame: ModelFrame) -> InMemory[Batch]:
-    """Batches of equal work. Curves are dealt out so that any batch is a fair sample."""
-    parts = (taken_apart(frame.curves()),) if frame.n == 1 else frame.parts
-    found = [piece for part in parts if len(part.ids) for piece in find_panels(part)]
+def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> InMemory[Batch]:
+    """Batches of equal work, each a fair sample that holds its outermost clusters whole.
+
+    With ``each_curve`` no batch grows with the data, since no panel will be condensed. A lone
+    curve is taken apart only if it is the ``whole`` data set.
+    """
+    parts = [part for part in frame.parts if len(part.ids)]
+    if frame.n == 1 and whole:
+        parts = [taken_apart(frame.curves())]
+    elif parts[0].units:
+        parts = [frame.curves()]
+    found = [piece for part in parts for piece in find_panels(part)]
     panels = [part for part in found if isinstance(part, Panel)]
+    if each_curve:
+        apart: list[Batch] = [[piece] for panel in panels for piece in bounded(panel)]
+    elif any(len(panel.design) > _LARGE for panel in panels):
+        apart = [[panel] for panel in panels]
+    else:
+        apart = [panels] if panels else []
     if len(panels) == len(found):
-        large = max(len(panel.design) for panel in panels) > _LARGE
-        return InMemory([[panel] for panel in panels] if large else [panels])
+        return InMemory(apart)
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
-    n = len(curves.sizes)
-    count = min(2 * int(np.ceil(work(curves) / _WORK / 2 - 0.2)), _MOST_BATCHES, n)
-    if count < 2 or n == len(curves.y):  # single readings are too little work to share out
-        return InMemory([[*panels, curves]])
+    count = 2 * int(np.ceil(work(curves) / _WORK / 2 - 0.2))
+    if not each_curve:  # single readings are too little work to share out
+        count = min(count, _MOST_BATCHES) if curves.units or curves.sizes.max() > 1 else 1
+    if count < 2:
+        return InMemory([[*apart[0], curves]] if len(apart) == 1 else [[curves], *apart])
+    dealt = InMemory[Ints](deal(curves, count)).map(curves.take)
+    return InMemory([[piece] for piece in dealt.gather()] + apart)
+
+
+def deal(curves: Curves, count: int) -> list[Ints]:
+    """The positions of the curves in each of at most so many hands. A cluster stays in one."""
+    unit = np.arange(len(curves.sizes))
+    if curves.units and curves.units.clusters.size:
+        unit = np.unique(curves.units.clusters[:, 0], return_inverse=True)[1]
+    n = int(unit.max()) + 1
     # Steps of the golden ratio follow no pattern in the data, such as groups that alternate.
-    hands = np.array_split(np.argsort(np.arange(n) * 0.6180339887498949 % 1), count)
-    dealt = InMemory[Ints](hands).map(np.sort).map(curves.take)
-    return InMemory([[piece] for piece in dealt.gather()] + ([panels] if panels else []))
+    hand = np.empty(n, dtype=np.int64)
+    hand[np.argsort(np.arange(n) * 0.6180339887498949 % 1)] = np.arange(n) * min(count, n) // n
+    return np.split(np.argsort(hand[unit], kind="stable"), np.bincount(hand[unit]).cumsum()[:-1])
+
+
+def bounded(part: Part) -> Iterator[Part]:
+    """A part in pieces of bounded size, each with its readings sorted by time."""
+    if isinstance(part, Curves):
+        yield from map(part.take, deal(part, 1 + work(part) // _WORK))
+        return
+    order, step = np.lexsort(part.design.t.T[::-1]), 1 + PANEL_VALUES // len(part.design)
+    panel = replace(part, design=part.design[order], columns=part.columns[order])
+    for first in range(0, len(panel.ids), step):
+        own = slice(first, first + step)
+        yield replace(panel, rows=panel.rows[own], ids=panel.ids[own])
 
 
 def work(curves: Curves) -> int:
@@ -48,27 +88,40 @@ def taken_apart(lone: Curves) -> Curves:
 
 
 def find_panels(part: Part) -> list[Part]:
-    """Split off the sets of curves with one design, where sharing saves more than it costs."""
-    if isinstance(part, Panel) or len(part.sizes) == len(part.y):
+    """Split off the sets of independent curves with one design, where sharing pays."""
+    if isinstance(part, Panel) or part.units or len(part.sizes) == len(part.y):
         return [part]
-    design, starts = part.design, part.starts
-    columns = [*design.t.T, design.weight, design.group * 1.0, *design.x.T]
-    keys = np.add.reduceat(fingerprint(columns), starts[:-1])
-    _, example, kind, counts = np.unique(
-        keys, return_index=True, return_inverse=True, return_counts=True
-    )
+    example, kind, counts = designs(part)
     saving = (counts - 1) * part.sizes[example] ** 2
-    worthwhile = saving >= max(200, (part.sizes**2).sum() / 500)
+    worthwhile = saving >= max(WORTH_SHARING, (part.sizes**2).sum() / _MOST_PANELS)
     if not worthwhile.any():
         return [part]
     alone = np.flatnonzero(~worthwhile[kind])
-    out: list[Part] = [part.take(alone)] if len(alone) else []
-    for shared in np.flatnonzero(worthwhile):
-        members, first = np.flatnonzero(kind == shared), example[shared]
-        matrix = part.y[ranges(starts[members], part.sizes[members])].reshape(len(members), -1)
-        rows, times = (np.arange(length) for length in matrix.shape)
-        out.append(Panel(design[starts[first] + times], matrix, rows, times, part.ids[members]))
-    return out
+    members = np.split(np.argsort(kind, kind="stable"), counts.cumsum()[:-1])
+    panels = [panel_of(part, members[k]) for k in np.flatnonzero(worthwhile)]
+    return [part.take(alone), *panels] if len(alone) else [*panels]
+
+
+def designs(curves: Curves) -> tuple[Ints, Ints, Ints]:
+    """A curve with each distinct design and cluster, each curve's number among those, and counts."""
+    design = curves.design
+    columns = [*design.t.T, design.weight, design.group * 1.0, *design.x.T]
+    if design.crossed is not None:
+        columns.append(design.crossed * 1.0)
+    if curves.units and curves.units.clusters.size:
+        columns.append(curves.units.clusters[:, -1].repeat(curves.sizes) * 1.0)
+    keys = np.add.reduceat(fingerprint(columns), curves.starts[:-1])
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+
+
+def panel_of(curves: Curves, members: Ints) -> Panel:
+    """These curves, which have one design."""
+    starts, size = curves.starts[members], curves.sizes[members[0]]
+    rows, times = np.arange(len(members)), np.arange(size)
+    own = curves.ids[members], curves.units and curves.units[members]
+    return Panel(
+        curves.design[starts[0] + times], curves.y[starts[:, None] + times], rows, times, *own
+    )
 
 
 def fingerprint(columns: Sequence[Floats]) -> NDArray[np.uint64]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,7 +100,7 @@ class Curves:
     ids: Ints
     units: Units | None = None
 
-    @property
+    @cached_property
     def starts(self) -> Ints:
         """(n + 1,) offsets: curve i is rows ``starts[i]:starts[i + 1]``."""
         return offsets(self.sizes)

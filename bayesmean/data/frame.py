@@ -61,6 +61,7 @@ class Schema:
         strata: the strata that have readings.
         nest: whether the ids of outermost clusters start again in each stratum, so that a
             cluster's label begins with its stratum.
+        transform: "log" if the readings are held as their logarithms.
     """
 
     axes: tuple[Axis, ...]
@@ -81,6 +82,7 @@ class Schema:
     stratum_name: str | None = None
     strata: pd.Index | None = None
     nest: bool = False
+    transform: str | None = None
 
     def __post_init__(self) -> None:
         for key, one in [("curve_names", self.curve_name), ("group_names", self.group_name)]:

@@ -3,19 +3,23 @@
 Each is a map from its parameters to a covariance, with the derivatives of that map.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import ClassVar
 
 import numpy as np
 from numba import njit
 from numpy.polynomial.legendre import legvander
 
 from bayesmean._types import Floats
-from bayesmean.model.hyperpriors import Parameter, log_sd
 from bayesmean.model.kernels import SplinePrior, check_order, exponents, spline_kernel
+from bayesmean.model.parameters import Parameter, standard_deviation
 
 _MAX_DEGREE = 5
+_LONGEST = 0.5  # share of the domain, beyond which a process is much like a random quadratic
+_NARROWEST = 0.4  # sd of the prior of a log length, so that the data can still move it twofold
 
 
 class CurveEffect:
@@ -94,22 +98,12 @@ class Polynomial(CurveEffect):
         for row, degree in enumerate(self.degrees(space)):
             scale = 1 / max(degree, 1) ** 2
             out += [
-                Parameter(f"polynomial_{row}{column}", "normal", 0.0, (-400, 400), scale=scale)
+                Parameter(f"polynomial_{row}{column}", "cholesky", "Normal", scale, 0, (-400, 400))
                 for column in range(row)
             ]
-            out.append(log_sd(f"polynomial_{row}{row}", 0.3 if row else 0.6, scale))
+            start = 0.3 if row else 0.6
+            out.append(standard_deviation(f"polynomial_{row}{row}", "cholesky", start, scale))
         return out
-
-    def covariance(self, theta: Floats, unit: float) -> tuple[Floats, Floats]:
-        """(q, q) D and (p, q, q) its derivative in each parameter, for L in this unit."""
-        return _product(theta, unit**2)
-
-    def bend(self, theta: Floats, gradient: Floats) -> Floats:
-        """(p, p) second derivatives of <gradient, D> in theta, for a fixed symmetric gradient."""
-        factor, slopes, logged = _cholesky(theta)
-        pulled = (gradient @ slopes).reshape(len(theta), -1)
-        paired = pulled @ slopes.reshape(len(theta), -1).T
-        return np.asarray(2 * (paired + np.diag(pulled @ factor.ravel() * logged)))
 
 
 @njit(cache=True, nogil=True)
@@ -145,6 +139,8 @@ def _product(theta: Floats, scale: float) -> tuple[Floats, Floats]:
 class Process(CurveEffect, ABC):
     """An effect given by a kernel. Its first parameter is its log standard deviation."""
 
+    count: ClassVar[int] = 1  # of parameters
+
     @abstractmethod
     def parameters(self, space: SplinePrior) -> list[Parameter]:
         """The parameters, in the order in which ``covariance`` takes them."""
@@ -169,15 +165,18 @@ class Matern(Process):
     """
 
     nu: float = 1.5
+    count: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
 
     def parameters(self, space: SplinePrior) -> list[Parameter]:
-        name, centre = f"matern{2 * self.nu:.0f}2", np.log(0.3)
-        length = Parameter(f"{name}_length", "normal", np.log(0.15), (-12, 6), centre, scale=1.5)
-        return [log_sd(f"{name}_sd", 0.45), length]
+        name = f"matern{2 * self.nu:.0f}2"
+        length = Parameter(
+            f"{name}_length", "length", "LogNormal", 1.5, np.log(0.15), (-12, 6), 0.3
+        )
+        return [standard_deviation(f"{name}_sd", "sd", 0.45), length]
 
     def compare(self, s: Floats, t: Floats, space: SplinePrior) -> Floats:
         lag = s - t
@@ -218,7 +217,7 @@ class Spline(Process):
             raise ValueError(
                 "curve_effect: Spline needs one dimension of time. For surfaces use Matern."
             )
-        return [log_sd(f"spline{self.order}_sd", 0.45)]
+        return [standard_deviation(f"spline{self.order}_sd", "sd", 0.45)]
 
     def compare(self, s: Floats, t: Floats, space: SplinePrior) -> Floats:
         if not space.periodic:
@@ -235,3 +234,92 @@ class Spline(Process):
 def default_effect(dims: int) -> CurveEffect:
     """A random cubic (for surfaces, a random plane) plus a Matern-3/2 process."""
     return Polynomial(3 if dims == 1 else 1) + Matern(1.5)
+
+
+def polynomial_of(effect: CurveEffect | None) -> Polynomial | None:
+    terms = effect.terms if effect else ()
+    return next((term for term in terms if isinstance(term, Polynomial)), None)
+
+
+def processes_of(effect: CurveEffect | None) -> list[Process]:
+    return [term for term in (effect.terms if effect else ()) if isinstance(term, Process)]
+
+
+def features_of(effect: CurveEffect | None, t: Floats, space: SplinePrior) -> Floats:
+    """(N, q) features of an effect's random polynomial; q is 0 without one."""
+    polynomial = polynomial_of(effect)
+    return polynomial.features(t, space) if polynomial else np.zeros((len(t), 0))
+
+
+def effect_parameters(
+    effect: CurveEffect | None, space: SplinePrior, gap: float
+) -> list[Parameter]:
+    """The polynomial's parameters, then each process's, for readings that come ``gap`` apart.
+
+    A process that is shorter than the gaps is noise, and a long one is a random polynomial. Out
+    there the data fix only a sum of variances, so a length's prior puts the first 3 sd below its
+    median and the second 2 sd above.
+    """
+    polynomial = polynomial_of(effect)
+    out = polynomial.parameters(space) if polynomial else []
+    for p in (p for process in processes_of(effect) for p in process.parameters(space)):
+        if p.role == "length":
+            curved = polynomial and polynomial.degree >= 2
+            high = _LONGEST if curved else p.median * np.exp(2 * p.scale)
+            scale = float(np.clip(np.log(high / gap) / 5, _NARROWEST, p.scale))
+            p = replace(p, scale=scale, median=float(high * np.exp(-2 * scale)))
+        out.append(p)
+    return out
+
+
+class EffectCovariance:
+    """An effect at given values of its parameters, whose standard deviations are in a unit.
+
+    Attributes:
+        polynomial: (q, q) covariance D of the random polynomial; q is 0 without one.
+        polynomial_slopes: (p, q, q) derivatives of D.
+        processes: each process with its parameters.
+    """
+
+    def __init__(
+        self, effect: CurveEffect | None, space: SplinePrior, theta: Floats, unit: float
+    ) -> None:
+        self.effect, self.space, self.theta, self.unit = effect, space, theta, unit
+        self.processes: list[tuple[Process, Floats]] = []
+        end = len(theta)
+        for process in processes_of(effect)[::-1]:
+            own = theta[end - process.count : end].copy()
+            own[0] += math.log(unit)
+            self.processes.insert(0, (process, own))
+            end -= process.count
+        self.polynomial, self.polynomial_slopes = _product(theta[:end], unit**2)
+
+    def __call__(self, s: Floats, t: Floats) -> Floats:
+        """C(s, t) for points of shapes (..., d) that broadcast against each other."""
+        left, right = (
+            features_of(self.effect, x.reshape(-1, x.shape[-1]), self.space).reshape(
+                *x.shape[:-1], len(self.polynomial)
+            )
+            for x in (s, t)
+        )
+        total = np.einsum("...a,...a->...", left @ self.polynomial, right)
+        for process, theta in self.processes:
+            total += process.covariance(theta, process.compare(s, t, self.space))[0]
+        return np.asarray(total)
+
+    def second_derivatives(self, gradient: Floats, of_polynomial: Floats) -> Floats:
+        """(p, p) the curvature that a function gets from the variances not being linear in theta.
+
+        Args:
+            gradient, of_polynomial: that function's gradient in theta, and in D.
+        """
+        out, at = np.zeros((len(gradient), len(gradient))), len(self.polynomial_slopes)
+        if at:
+            factor, slopes, logged = _cholesky(self.theta[:at])
+            weighted = (of_polynomial * self.unit**2 @ slopes).reshape(at, -1)
+            paired = weighted @ slopes.reshape(at, -1).T
+            out[:at, :at] = 2 * (paired + np.diag(weighted @ factor.ravel() * logged))
+        for process, _ in self.processes:
+            out[at, at] = 2 * gradient[at]
+            at += process.count
+        return out

@@ -14,6 +14,8 @@ from scipy.special import xlogy
 from bayesmean._types import Floats
 
 MAX_ORDER = 4
+#: Times closer than this share of the domain are the same time.
+TIE = 1e-10
 _BERNOULLI = (1, -1 / 2, 1 / 6, 0, -1 / 30, 0, 1 / 42, 0, -1 / 30)
 
 

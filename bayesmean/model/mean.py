@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Design
+from bayesmean.data.frame import Schema
 from bayesmean.model.kernels import SplinePrior
 
 
@@ -40,6 +41,12 @@ class Mean:
     groups: int = 1
     smooth_covariates: tuple[bool, ...] = ()
 
+    @staticmethod
+    def of(schema: Schema, order: int) -> "Mean":
+        """The mean that some data's groups and covariates make."""
+        prior = SplinePrior(order, len(schema.axes), schema.periodic)
+        return Mean(prior, 1 if schema.levels is None else len(schema.levels), schema.coding.smooth)
+
     @cached_property
     def lam_of_term(self) -> Ints:
         """(J,) which lam governs each term; -1 for a constant."""
@@ -65,36 +72,52 @@ class Mean:
         """The number of coefficients with a flat prior."""
         return self.splines * self.prior.flat_size + self.terms - self.splines
 
-    def term_of_coefficient(self, basis_size: int) -> Ints:
-        """The term to which each coefficient belongs, when a spline has so many."""
-        return np.repeat(np.arange(self.terms), np.where(self.lam_of_term >= 0, basis_size, 1))
-
     def loadings(self, design: Design) -> Floats:
         """(N, J) the loading of each term at each reading."""
-        return np.hstack([np.eye(self.groups)[design.group], design.x])
+        return np.hstack([design.group[:, None] == np.arange(self.groups), design.x])
+
+    @cached_property
+    def spline_terms(self) -> Ints:
+        return np.flatnonzero(self.lam_of_term >= 0)
+
+    @cached_property
+    def constant_terms(self) -> Ints:
+        return np.flatnonzero(self.lam_of_term < 0)
+
+    def term_of_coefficient(self, basis_size: int) -> Ints:
+        """The term of each coefficient. The splines' come first, and then the constants."""
+        return np.concatenate([self.spline_terms.repeat(basis_size), self.constant_terms])
 
     def expand(self, loadings: Floats, values: Floats, constant: Floats | float = 1.0) -> Floats:
-        """Rows of the mean's coefficients, term after term, from rows of one spline's.
+        """Rows of the mean's coefficients, from rows of one spline's.
 
         Args:
             loadings: (N, J), or (1, J) for the same loadings in every row.
             values: (N, K) values of one spline's basis functions.
             constant: (N, 1) or scalar, the same for the function that is one everywhere.
         """
+        splines = (loadings[:, self.spline_terms, None] * values[:, None]).reshape(len(values), -1)
+        if not len(self.constant_terms):
+            return splines
         ones = np.broadcast_to(constant, (len(values), 1))
-        return np.hstack(
-            [
-                loadings[:, term, None] * (values if lam >= 0 else ones)
-                for term, lam in enumerate(self.lam_of_term)
-            ]
-        )
+        return np.hstack([splines, loadings[:, self.constant_terms] * ones])
+
+    def evaluate(self, query: Query, values: Floats, coefficients: Floats) -> Floats:
+        """(L, q, c) the queried values, for c columns of coefficients and (q, K) basis values."""
+        split, shape = self.splines * values.shape[1], (values.shape[1], coefficients.shape[1])
+        of_splines = coefficients[:split].reshape(self.splines, shape[0] * shape[1])
+        combined = query.loadings[:, self.spline_terms] @ of_splines
+        out = values @ combined.reshape(len(combined), *shape)
+        if not query.deriv:
+            out += (query.loadings[:, self.constant_terms] @ coefficients[split:])[:, None]
+        return np.asarray(out)
 
     def rows(self, query: Query, values: Floats) -> Floats:
         """(L * q, coefficients) rows for a query, given (q, K) basis values at its points."""
         constant = float(query.deriv == 0)
         return np.vstack([self.expand(row[None], values, constant) for row in query.loadings])
 
-    def prior_scale(self, left: Floats, right: Floats, tau2: Floats) -> Floats:
-        """The multiple of the kernel that is the prior covariance between two sets of loadings."""
-        per_term = np.where(self.lam_of_term >= 0, tau2[self.lam_of_term], 0.0)
-        return np.asarray((left * per_term) @ right.T)
+    def shared_by(self, left: Floats, right: Floats, lam: int) -> Floats:
+        """The multiple of one lam's kernel that is the covariance between two sets of loadings."""
+        own = self.lam_of_term == lam
+        return np.asarray(left[:, own] @ right[:, own].T)

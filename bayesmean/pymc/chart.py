@@ -10,7 +10,7 @@ from numba import njit
 from scipy.special import log_ndtr, ndtri_exp
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.inference.newton import Point, minimise
+from bayesmean.estimation.newton import Point, minimise
 
 Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 

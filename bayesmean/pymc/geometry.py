@@ -1,18 +1,19 @@
 """A fit's posterior made ready for NUTS: on a basis that is fine enough, in good coordinates."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.inference.knots import Candidates
-from bayesmean.inference.problem import Problem
-from bayesmean.inference.refinement import most_knots
-from bayesmean.inference.solution import Solution
+from bayesmean.basis.basis import Basis
+from bayesmean.engine.likelihood import Conditional
+from bayesmean.estimation.kept import Kept
+from bayesmean.estimation.one_lam import Scan, floored, scan
+from bayesmean.estimation.resolution import refine
+from bayesmean.estimation.spectrum import Spectrum
 from bayesmean.pymc.chart import Chart, Trade, laplace
-from bayesmean.pymc.lengths import spacing
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors
 
@@ -28,34 +29,33 @@ class Geometry:
     chart: Chart
 
     @staticmethod
-    def of(problem: Problem, solution: Solution, priors: Priors) -> "Geometry":
-        """Start from the fit's knots, and add more while the roughest likely mean needs them."""
-        model, basis = solution.model, solution.basis
-        candidates, most = Candidates(model.mean.prior, problem.descriptives), most_knots(model)
-        gap = spacing(*problem.schedules, 0.5)
-        count, theta = len(basis.knots), solution.theta
-        while True:
-            marginal = Marginal(priors, problem.likelihood(model, basis))
-            geometry = Geometry._at_mode(marginal, theta, gap)
-            theta = geometry.theta(np.zeros(geometry.size))
-            edf = geometry._highest_edf(theta) / model.mean.splines
-            if candidates.exhausted(count) or count >= 2.5 * edf:
-                return geometry
-            if count >= most:
-                if count < 1.5 * edf:
-                    warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=4)
-                return geometry
-            count = candidates.rounded(max(int(3 * edf), count + 10), most)
-            basis = candidates.basis(count)
+    def of(kept: Kept, priors: Priors) -> "Geometry":
+        """Start from the fit's knots, and add more if the posterior's mode needs them."""
+        problem, solution = kept.problem, kept.solution
+
+        def on(basis: Basis, before: Geometry | None) -> Geometry:
+            likelihood = (
+                problem.likelihood(problem.layout(basis), solution.hyper)
+                if before
+                else kept.likelihood
+            )
+            fit = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
+            cut = None if solution.loose is None else (solution.loose, _of_taus(fit))
+            marginal = Marginal(priors, likelihood, fit.penalties, cut)
+            return Geometry._at_mode(marginal, solution.theta, solution.descriptives.gap(0.5))
+
+        return refine(problem, on, Geometry._at_centre, solution.basis)
 
     @staticmethod
     def _at_mode(marginal: Marginal, theta: Floats, gap: float) -> "Geometry":
         logged, start, trade = marginal.logged, marginal.start(theta), None
-        for length in (name for name in logged if name.endswith("_length")):
-            names = ["sigma", length.replace("_length", "_sd"), length]
-            if set(names) <= set(logged):
+        hyper, entries = marginal.priors.hyper, marginal.priors.entries
+        own = entries[hyper.of_effects[0]]
+        for sd, length in pairwise(own):
+            names = [entries[hyper.sigma].name, sd.name, length.name]
+            if length.parameter.role == "length" and set(names) <= set(logged):
                 trade = Trade(np.array([logged[name] for name in names]), gap)
-        sds = [entry.name for entry in marginal.priors.entries if entry.family == "HalfNormal"]
+        sds = [entry.name for entry in entries if entry.parameter.family == "HalfNormal"]
         bent = np.isin(np.arange(len(start)), [logged[name] for name in sds if name in logged])
         if not len(start):
             return Geometry(marginal, None, Chart(bent, start, start, np.eye(0)))
@@ -82,18 +82,17 @@ class Geometry:
         chart = self.chart.refitted(z[acceptance >= min(_STUCK, float(np.median(acceptance)))])
         return replace(self, chart=chart), np.array([chart.z(self.chart.u(x)) for x in z[:, -1]])
 
-    def _highest_edf(self, mode: Floats) -> float:
-        """The edf with each lam three standard deviations below its mode."""
-        lams = self.marginal.priors.model.mean.lams
-        moves = np.reshape([self.theta(z) - mode for z in np.eye(self.size)], (-1, len(mode)))
-        lowest = mode - 3 * np.linalg.norm(moves, axis=0)
-        return self.marginal.likelihood.at(mode).with_lam(lowest[:lams]).edf
+    def _at_centre(self) -> Conditional:
+        return self.marginal.likelihood.at(self.theta(np.zeros(self.size)), self.marginal.penalties)
 
 
-_UNRESOLVED = (
-    "The mean has finer detail than the limit of {} knots can follow, so its draws are too "
-    "smooth. Use the exact fit's band and draws, or sample shorter stretches of t."
-)
+def _of_taus(fit: Conditional) -> Scan:
+    """The likelihood from which the fit chose its taus."""
+    if fit.penalties[0].adaptation is None and len(fit.penalties[0].root):
+        return floored(fit, scan(fit, rescale=False))
+    return Scan(
+        fit.log_tau, fit.log_tau, [Spectrum.of(fit, lam) for lam in range(len(fit.log_tau))]
+    )
 
 
 def _traded(marginal: Marginal, trade: Trade | None, x: Floats) -> tuple[float, Floats]:

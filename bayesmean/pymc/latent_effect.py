@@ -8,6 +8,7 @@ the effects follow the mean as it moves, and there is no ridge between it and th
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,19 @@ from bayesmean._types import Floats, Ints
 from bayesmean.data import Axis
 from bayesmean.data.column import column
 from bayesmean.data.messages import not_among
-from bayesmean.model.effects import CurveEffect, Polynomial, Process, default_effect
-from bayesmean.model.hyperpriors import Parameter
+from bayesmean.estimation.descriptives import gap_histogram, gap_quantile
+from bayesmean.estimation.problem import CLOSEST
+from bayesmean.model.effects import (
+    CurveEffect,
+    Polynomial,
+    Process,
+    default_effect,
+    effect_parameters,
+    polynomial_of,
+    processes_of,
+)
 from bayesmean.model.kernels import SplinePrior
+from bayesmean.model.parameters import Parameter
 from bayesmean.pymc.latent_inputs import (
     check_knots,
     positive,
@@ -30,7 +41,6 @@ from bayesmean.pymc.latent_inputs import (
     read_numbers,
     read_times,
 )
-from bayesmean.pymc.lengths import log_length
 from bayesmean.pymc.whitening import inverse_root, whitened_normal
 
 _JITTER = 1e-9  # as a share of the variance
@@ -229,26 +239,25 @@ def _covariance(
 ) -> _Covariance:
     """Add the hyperparameters to the model, in the user's units."""
     space, scale = SplinePrior(1, periodic=axis.periodic), positive(scale, "scale")
-    polynomial = next((term for term in effect.terms if isinstance(term, Polynomial)), None)
-    entries = polynomial.parameters(space) if polynomial else []
-    processes = {term: term.parameters(space) for term in effect.terms if isinstance(term, Process)}
-    known = [parameter.name for block in (entries, *processes.values()) for parameter in block]
+    table = effect_parameters(effect, space, gap_quantile(gap_histogram(*schedules), CLOSEST))
+    polynomial, known = polynomial_of(effect), [parameter.name for parameter in table]
+    entries = [parameter for parameter in table if parameter.role == "cholesky"]
+    rest = iter(table[len(entries) :])
+    processes = {term: list(islice(rest, term.count)) for term in processes_of(effect)}
     for key in priors:
         if key not in known:
             raise ValueError(f"`priors` names {key!r}, {not_among(key, known, 'parameters')}")
 
-    def variable(parameter: Parameter, unit: Any, logged: bool = False) -> Any:
-        """The parameter, which has its prior on the log scale if ``logged``."""
+    def variable(parameter: Parameter, unit: Any) -> Any:
         title, sd = f"{name}_{parameter.name}", parameter.scale
-        signed = parameter.prior == "normal" and not logged
+        signed = not parameter.positive
         if parameter.name in priors:
             given = priors[parameter.name]
             return pt.as_tensor(given) if signed else positive(given, parameter.name)
         if signed:
             return pm.Deterministic(title, unit * sd * pm.Normal(f"{title}_z"))
-        if logged:
-            centre, sd = log_length(parameter, polynomial, *schedules)
-            return pm.LogNormal(title, centre + np.log(unit), sd)
+        if parameter.family == "LogNormal":
+            return pm.LogNormal(title, np.log(parameter.median * unit), sd)
         return pm.HalfNormal(title, unit * sd)
 
     factor = None
@@ -258,6 +267,6 @@ def _covariance(
         factor = pt.zeros((size, size))[np.tril_indices(size)].set(lower)
     logarithms = []
     for process, (sd, *lengths) in processes.items():
-        relative = [variable(length, axis.length, logged=True) / axis.length for length in lengths]
+        relative = [variable(length, axis.length) / axis.length for length in lengths]
         logarithms.append((process, [pt.log(x) for x in (variable(sd, scale), *relative)]))
     return _Covariance(space, polynomial, factor, logarithms)

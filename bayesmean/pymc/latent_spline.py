@@ -19,11 +19,11 @@ import pytensor.tensor as pt
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
+from bayesmean.basis.basis import Basis
 from bayesmean.data import REQUIRED, Axis, ModelFrame, read
 from bayesmean.data.batches import batches
-from bayesmean.inference.estimation import estimate
-from bayesmean.inference.knots import Candidates
-from bayesmean.inference.problem import Problem
+from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.solve import estimate
 from bayesmean.model.effects import Polynomial, default_effect
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean
@@ -36,7 +36,6 @@ from bayesmean.pymc.latent_inputs import (
     read_times,
 )
 from bayesmean.pymc.whitening import origin
-from bayesmean.solvers.basis import Basis
 
 _FEWEST_KNOTS = 30
 
@@ -138,16 +137,15 @@ def _pilot(
     sample: ModelFrame, space: SplinePrior, knots: int | None
 ) -> tuple[Basis, Floats, Floats]:
     """A basis B, with B' V^-1 B and B' V^-1 y for the guide y, in its own units."""
-    problem = Problem.of(batches(sample), groups=1, equalise=False)
-    candidates = Candidates(space, problem.descriptives)
     effect = default_effect(1) if 1 < sample.n < sample.size else None
-    pilot = estimate(problem, Model(Mean(space), effect, sample.size), "ml")
-    basis = candidates.basis(knots or max(_FEWEST_KNOTS, int(3 * pilot.edf)))
-    normal = problem.likelihood(pilot.model, basis).at(pilot.theta).normal
-    standard = problem.standard
-    gram = normal.gram / standard.scale**2
+    problem = Problem.of(Model(Mean(space), effect), batches(sample))
+    guide, standard = estimate(problem, "ml")[0], problem.standard
+    basis = problem.candidates.basis(knots or max(_FEWEST_KNOTS, int(3 * guide.edf)))
+    likelihood = problem.likelihood(problem.layout(basis), guide.hyper)
+    products = likelihood.factor(guide.variances).products
+    gram = products.gram[0] / standard.scale**2
     constant = standard.centre / basis.values(basis.knots[:1])[0, 0]
-    return basis, gram, normal.moment / standard.scale + constant * gram[0]
+    return basis, gram, products.moment[0, :, 0] / standard.scale + constant * gram[0]
 
 
 def _coefficients(

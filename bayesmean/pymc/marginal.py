@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from numba import njit
 from pymc.logprob.transforms import LogTransform
@@ -14,13 +13,12 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace
 
 from bayesmean._types import Bools, Floats
+from bayesmean.engine.likelihood import Likelihood, Penalties
+from bayesmean.estimation.one_lam import Scan
+from bayesmean.model.parameters import log_priors, prior_table
+from bayesmean.pymc.mode import uncompiled
 from bayesmean.pymc.op import LogDensity
-from bayesmean.pymc.priors import UNCOMPILED, Family, Prior, Priors
-from bayesmean.solvers.knot_space import Likelihood
-
-_NORMAL, _HALF_NORMAL, _HALF_CAUCHY = map(
-    get_args(Family).index, ("Normal", "HalfNormal", "HalfCauchy")
-)
+from bayesmean.pymc.priors import Prior, Priors
 
 
 @dataclass(frozen=True)
@@ -29,16 +27,31 @@ class Marginal:
 
     `model` states it in PyMC's terms. `log_density` is the same function of an unconstrained
     vector u, which holds the free values or their logs, and needs nothing compiled.
+
+    Attributes:
+        penalties: the shape of the mean's prior, which each tau multiplies.
+        cut: the loose log taus under which V has its likelihood, and the likelihood of the taus at
+            the fitted V. With them neither can explain away the other, as in the exact fit.
     """
 
     priors: Priors
     likelihood: Likelihood
+    penalties: Penalties
+    cut: tuple[Floats, Scan] | None
 
     def log_likelihood(self, values: Floats) -> tuple[float, Floats]:
         """The log likelihood of standardised y, and its gradient in the values."""
         theta, jacobian = self.priors.theta(values)
-        found = self.likelihood.at(theta).derivatives()
-        return -found.deviance / 2, -0.5 * found.gradient.dot(jacobian)
+        if self.cut is None:
+            found = self.likelihood.at(theta, self.penalties).derivatives()
+            return -found.deviance / 2, -0.5 * found.gradient.dot(jacobian)
+        loose, scan = self.cut
+        found = self.likelihood.at(np.concatenate([loose, theta[len(loose) :]])).derivatives()
+        deviance, gradient = found.deviance, found.gradient
+        for lam, spectrum in enumerate(scan.spectra):
+            change, slope = spectrum.with_slope(2 * (scan.origin[lam] - theta[lam]))
+            deviance, gradient[lam] = deviance + change, -2 * slope
+        return -deviance / 2, -0.5 * gradient.dot(jacobian)
 
     def model(self) -> Any:
         """The `pm.Model`, with a variable for each hyperparameter."""
@@ -50,12 +63,13 @@ class Marginal:
                 else model.register_rv(entry.distribution(), entry.name)
                 for entry in priors.entries
             ]
-            sigma = values[len(priors.suffixes)] / priors.tau_units[0]
+            sigma = values[priors.hyper.sigma] / priors.tau_units[0]
             for k, suffix in enumerate(priors.suffixes):
-                if priors.entries[k].name != f"lam{suffix}":
+                if not priors.as_lam[k]:
                     ratio = sigma * priors.tau_units[k] / values[k]
-                    pm.Deterministic(f"lam{suffix}", ratio**2 / priors.model.size)
-            pm.Potential("y", LogDensity(self.log_likelihood)(pt.stack(values))[0])
+                    pm.Deterministic(f"lam{suffix}", ratio**2 / priors.size)
+            floors = np.array([0.0 if entry.positive else entry.unit for entry in priors.entries])
+            pm.Potential("y", LogDensity(self.log_likelihood, floors)(pt.stack(values))[0])
         return model
 
     def log_density(self, u: Floats) -> tuple[float, Floats]:
@@ -117,33 +131,18 @@ class _Default:
 
     def __init__(self, entries: list[Prior]) -> None:
         self.positive = np.array([entry.positive for entry in entries], dtype=bool)
-        rows = [(get_args(Family).index(e.family), e.unit, e.scale, e.median) for e in entries]
-        self._table = np.array(rows, dtype=np.float64).reshape(-1, 4)
+        self._units = np.array([entry.unit for entry in entries])
+        self._table = prior_table([entry.parameter for entry in entries])
 
     def terms(self, u: Floats) -> Floats:
         """(4, len(u)) each value, its derivative, its log prior in u, and that one's derivative."""
-        return _terms(u, self._table)
+        return _terms(u, self._units, self.positive, log_priors(u, self._table))
 
 
-@njit(cache=True, error_model="numpy")
-def _terms(u: Floats, table: Floats) -> Floats:
-    out = np.empty((4, len(u)))
-    for k in range(len(u)):
-        family, unit, scale, median = table[k]
-        value = unit * (u[k] if family == _NORMAL else np.exp(u[k]))
-        x = value / scale
-        if family == _NORMAL:
-            log_prior, slope = -x * x / 2, -x * unit / scale
-        elif family == _HALF_NORMAL:
-            log_prior, slope = u[k] - x * x / 2, 1 - x * x
-        elif family == _HALF_CAUCHY:
-            log_prior, slope = u[k] - np.log1p(x * x), 2 / (1 + x * x) - 1
-        else:
-            x = np.log(value / median) / scale
-            log_prior, slope = -x * x / 2, -x / scale
-        out[0, k], out[1, k] = value, unit if family == _NORMAL else value
-        out[2, k], out[3, k] = log_prior, slope
-    return out
+@njit(cache=True)
+def _terms(u: Floats, units: Floats, positive: Bools, log_prior: Floats) -> Floats:
+    slopes = units * np.where(positive, np.exp(u), 1.0)
+    return np.stack((np.where(positive, slopes, units * u), slopes, log_prior[0], log_prior[1]))
 
 
 class _Given:
@@ -166,7 +165,7 @@ class _Given:
         self.logged = [isinstance(transform, LogTransform) for transform in transforms]
         # An unbounded variable is sampled as it is, so it needs the scale that the others have.
         units = np.where([t is None for t in transforms], [entries[k].unit for k in self.places], 1)
-        with pytensor.config.change_flags(mode=UNCOMPILED):
+        with uncompiled():
             self.start = list(np.array(list(model.initial_point().values())) / units)
 
         u = pt.dvector("u")
@@ -175,4 +174,5 @@ class _Given:
         values, log_prior = graph_replace(stacked, inputs)
         terms = [values, pt.grad(values.sum(), u), log_prior, pt.grad(log_prior.sum(), u)]
         mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "BlasOpt")
-        self.terms = pm.compile([u], terms, mode=mode)
+        with uncompiled():
+            self.terms = pm.compile([u], terms, mode=mode)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,10 @@ from pytensor.tensor import TensorVariable
 
 from bayesmean._types import Bools, Floats
 from bayesmean.data import Schema
-from bayesmean.inference.problem import Problem
-from bayesmean.inference.search import bounds
-from bayesmean.inference.solution import Solution
-from bayesmean.model.model import Model
-from bayesmean.pymc.lengths import log_length
-
-Family: TypeAlias = Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
-
-#: PyTensor's mode that runs a graph in Python, at once and with no compiler.
-UNCOMPILED = "FAST_COMPILE"
+from bayesmean.estimation.solution import Solution
+from bayesmean.model.hyperparameters import Hyperparameters
+from bayesmean.model.parameters import Parameter
+from bayesmean.pymc.mode import uncompiled
 
 
 @dataclass(frozen=True)
@@ -34,21 +28,19 @@ class Prior:
     """One hyperparameter.
 
     Attributes:
-        unit: the size, in the user's units, of what the solvers call one.
-        family, scale, median: the default prior. Only a log-normal has a ``median``.
+        parameter: its row in the model's table, which has the default prior.
+        unit: the size, in the user's units, of what that table calls one.
         given: what replaces the default: a PyMC distribution or a fixed value.
     """
 
     name: str
+    parameter: Parameter
     unit: float
-    family: Family
-    scale: float
-    median: float = 1.0
     given: Any = None
 
     @property
     def positive(self) -> bool:
-        return self.family != "Normal"
+        return self.parameter.positive
 
     @property
     def fixed(self) -> bool:
@@ -58,13 +50,14 @@ class Prior:
         """The prior as an unnamed PyMC variable of its own."""
         if self.given is not None:
             return self.given.owner.clone().default_output()
-        return getattr(pm, self.family).dist(**self._arguments)
+        return getattr(pm, self.parameter.family).dist(**self._arguments)
 
     @property
     def _arguments(self) -> dict[str, float]:
-        if self.family == "LogNormal":
-            return {"mu": np.log(self.median), "sigma": self.scale}
-        return {"beta" if self.family == "HalfCauchy" else "sigma": self.scale}
+        own = self.parameter
+        if own.family == "LogNormal":
+            return {"mu": np.log(own.median * self.unit), "sigma": own.scale}
+        return {"beta" if own.family == "HalfCauchy" else "sigma": own.scale * self.unit}
 
     def __str__(self) -> str:
         if self.fixed:
@@ -72,7 +65,7 @@ class Prior:
         if self.given is not None:
             return str(str_for_dist(rewrite_graph(self.given, clone=True)))
         arguments = ", ".join(f"{name}={value:.3g}" for name, value in self._arguments.items())
-        return f"{self.family}({arguments})"
+        return f"{self.parameter.family}({arguments})"
 
 
 @dataclass(frozen=True)
@@ -82,43 +75,41 @@ class Priors:
     A spline's entry is its tau or, where that is fixed or has a prior of the user's, its lam.
 
     Attributes:
+        size: N, the number of readings.
         tau_units: (lams,) the unit of each tau.
         suffixes: what follows "lam" and "tau" in each one's name.
+        as_lam: (lams,) whether each spline's entry is its lam.
     """
 
-    model: Model
+    hyper: Hyperparameters
+    size: int
     entries: tuple[Prior, ...]
     tau_units: Floats
     suffixes: tuple[str, ...]
+    as_lam: Bools
 
     @staticmethod
-    def default(problem: Problem, solution: Solution, schema: Schema) -> "Priors":
-        """The exact fit's weak priors, with half-Cauchy ones for flat, and narrower lengths."""
-        model, coding = solution.model, schema.coding
-        smooth = np.flatnonzero(coding.smooth)
+    def default(solution: Solution, schema: Schema) -> "Priors":
+        """The exact fit's priors."""
+        hyper, coding = solution.hyper, schema.coding
+        smooth, spread = (
+            np.flatnonzero(coding.smooth),
+            hyper.scales.spread * solution.standard.scale,
+        )
         suffixes = ("", *(f"_{coding.columns[k]}".replace("/", "_") for k in smooth))
-        units = solution.standard.scale / np.append(1.0, coding.scale[smooth])
-        # Flat in tau up to both ten times the fitted one and a prior as wide as y itself.
-        precision = solution.basis.precision[solution.basis.precision > 0]
-        reach = np.sqrt(np.maximum(100 * solution.variances.tau2, min(precision, default=1.0)))
-        entries = [
-            Prior(f"tau{suffix}", unit, "HalfCauchy", unit * scale)
-            for suffix, unit, scale in zip(suffixes, units, reach, strict=True)
-        ]
-        spread = model.spread * solution.standard.scale
+        units = spread / np.append(1.0, coding.scale[smooth])
         length = schema.axes[0].length if len(schema.axes) == 1 else 1.0
-        for p in model.parameters[len(entries) :]:
-            if p.name.endswith("_length"):
-                centre, scale = log_length(p, model.polynomial, *problem.schedules)
-                prior = Prior(p.name, length, "LogNormal", scale, length * np.exp(centre))
-            else:
-                prior = Prior(p.name, spread, _FAMILIES[p.prior], spread * p.scale)
-            entries.append(prior)
-        return Priors(model, tuple(entries), units, suffixes)
+        taus = zip(suffixes, hyper.parameters, units, strict=False)
+        entries = [Prior(f"tau{suffix}", p, unit) for suffix, p, unit in taus] + [
+            Prior(p.name.replace("/", "_"), p, length if p.role == "length" else spread)
+            for p in hyper.parameters[hyper.sigma :]
+        ]
+        size, as_lam = solution.descriptives.size, np.zeros(hyper.sigma, dtype=bool)
+        return Priors(hyper, size, tuple(entries), units, suffixes, as_lam)
 
     def replaced(self, given: Mapping[str, Any]) -> "Priors":
         """These priors with some replaced by PyMC distributions or by fixed values."""
-        entries = list(self.entries)
+        entries, as_lam = list(self.entries), self.as_lam.copy()
         places = {entry.name: k for k, entry in enumerate(entries)}
         places |= {f"lam{suffix}": k for k, suffix in enumerate(self.suffixes)}
         for name, prior in given.items():
@@ -132,9 +123,9 @@ class Priors:
                     'lam="ml" to leave it free.'
                 )
             if name != entry.name:
-                entry = replace(entry, name=name, unit=1.0)
+                entry, as_lam[places[name]] = replace(entry, name=name, unit=1.0), True
             entries[places[name]] = replace(entry, given=_checked(entry, prior))
-        return replace(self, entries=tuple(entries))
+        return replace(self, entries=tuple(entries), as_lam=as_lam)
 
     @cached_property
     def positive(self) -> Bools:
@@ -148,20 +139,16 @@ class Priors:
     def _map(self) -> tuple[Floats, Floats]:
         """M and c in theta = M x + c, where x holds the standardised values, or their logs."""
         matrix, offset = np.eye(len(self.entries)), np.zeros(len(self.entries))
-        lams = self.model.mean.lams
-        taus = [k for k in range(lams) if self.entries[k].name.startswith("tau")]
-        matrix[taus, taus], matrix[taus, lams] = -2.0, 2.0
-        offset[taus] = np.log(self.model.spread**2 / self.model.size)
+        lams = np.flatnonzero(self.as_lam)
+        matrix[lams, lams], matrix[lams, self.hyper.sigma] = -0.5, 1.0
+        offset[lams] = -np.log(self.size) / 2
         return matrix, offset
-
-    @cached_property
-    def _limits(self) -> Floats:
-        return bounds(self.model, None)
 
     def theta(self, values: Floats) -> tuple[Floats, Floats]:
         """Theta and its Jacobian. Past the range of safe arithmetic a value counts as its edge."""
-        lams = self.model.mean.lams
-        return _theta(values, self.units, self.positive, *self._map, self._limits, lams)
+        return _theta(
+            values, self.units, self.positive, *self._map, self.hyper.bounds, self.hyper.sigma
+        )
 
     def values(self, theta: Floats) -> Floats:
         """The inverse of `theta`, for one theta or for one in each row."""
@@ -208,15 +195,9 @@ def _theta(
     return theta, jacobian
 
 
-_FAMILIES: Mapping[str, Family] = {
-    "normal": "Normal",
-    "half-normal": "HalfNormal",
-    "flat": "HalfCauchy",
-}
-
-
 def _draw(distribution: Any, count: int, rng: np.random.Generator) -> Floats:
-    drawn = pm.draw(change_dist_size(distribution, count), random_seed=rng, mode=UNCOMPILED)
+    with uncompiled():
+        drawn = pm.draw(change_dist_size(distribution, count), random_seed=rng)
     return np.asarray(drawn, dtype=np.float64)
 
 

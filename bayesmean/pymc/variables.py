@@ -17,26 +17,30 @@ def variables(priors: Priors, thetas: Floats) -> xr.Dataset:
     Args:
         priors: the default ones, which have an entry for each tau.
     """
-    model, values = priors.model, priors.values(thetas)
-    entries = np.arange(len(priors.entries))[model.slices[2]]
-    out = xr.Dataset()
+    hyper, values, out = priors.hyper, priors.values(thetas), xr.Dataset()
+    lams = np.exp(hyper.log_lam(thetas, priors.size))
     for k, suffix in enumerate(priors.suffixes):
-        out[f"lam{suffix}"] = _DRAWS, np.exp(thetas[..., k])
-    for k, entry in enumerate(priors.entries):
-        if k not in entries:
-            out[entry.name] = _DRAWS, values[..., k]
-    if model.polynomial is None:
-        return out
+        out[f"lam{suffix}"] = _DRAWS, lams[..., k]
+    factor = np.array([entry.parameter.role == "cholesky" for entry in priors.entries])
+    for k in np.flatnonzero(~factor).tolist():
+        out[priors.entries[k].name] = _DRAWS, values[..., k]
+    prefixes = ["", *(f"{level.name}_".replace("/", "_") for level in hyper.model.shared)]
+    for prefix, own in zip(prefixes, hyper.of_effects, strict=True):
+        if factor[own].any():
+            out.update(_polynomial(f"{prefix}polynomial", values[..., own][..., factor[own]]))
+    return out
 
-    size = len(model.polynomial.degrees(model.mean.prior))
-    factor = np.zeros((*thetas.shape[:2], size, size))
-    factor[(..., *np.tril_indices(size))] = values[..., entries]
+
+def _polynomial(name: str, entries: Floats) -> xr.Dataset:
+    """The sds and correlations of a random polynomial, from the entries of its Cholesky factor."""
+    size = int(np.sqrt(2 * entries.shape[-1]))
+    factor = np.zeros((*entries.shape[:2], size, size))
+    factor[(..., *np.tril_indices(size))] = entries
     sd = np.linalg.norm(factor, axis=-1)
-    out["polynomial_sd"] = (*_DRAWS, "term"), sd
-    out.coords["term"] = np.arange(size)
+    out = xr.Dataset({f"{name}_sd": ((*_DRAWS, "term"), sd)}, {"term": np.arange(size)})
     if pairs := list(combinations(range(size), 2)):
         rows = factor / sd[..., None]
         correlations = [(rows[..., a, :] * rows[..., b, :]).sum(axis=-1) for a, b in pairs]
-        out["polynomial_corr"] = (*_DRAWS, "pair"), np.stack(correlations, axis=-1)
+        out[f"{name}_corr"] = (*_DRAWS, "pair"), np.stack(correlations, axis=-1)
         out.coords["pair"] = [f"{a}-{b}" for a, b in pairs]
     return out

@@ -7,21 +7,22 @@ from numpy.polynomial import Polynomial as Powers
 
 from bayesmean._types import Floats
 from bayesmean.data import Axis
-from bayesmean.inference.solution import Solution
-from bayesmean.model.effects import Matern
+from bayesmean.estimation.solution import Solution
+from bayesmean.model.effects import Matern, polynomial_of
 from bayesmean.model.kernels import exponents
+from bayesmean.results.tables import Table
 
 _SUPERSCRIPTS = ("", "", "²", "³", "⁴", "⁵")
 
 
 def variance_components(solution: Solution, axes: tuple[Axis, ...]) -> xr.Dataset:
     """See `Fit.variance_components`."""
-    variances, polynomial = solution.variances, solution.model.polynomial
+    variances, polynomial = solution.variances.curve, polynomial_of(solution.model.effect)
     scale = solution.standard.scale
     # The polynomial's features are orthonormal, so the trace is its variance on average.
     sd = {repr(polynomial): np.sqrt(np.trace(variances.polynomial))} if polynomial else {}
     sd |= {repr(process): np.exp(theta[0]) for process, theta in variances.processes}
-    sd["noise"] = np.sqrt(variances.sigma2)
+    sd["noise"] = np.sqrt(solution.variances.sigma2)
     lengths = {repr(p): np.exp(theta[1]) for p, theta in variances.processes if type(p) is Matern}
     reach = np.outer([lengths.get(name, np.nan) for name in sd], [axis.length for axis in axes])
     found = xr.Dataset(
@@ -39,7 +40,7 @@ def variance_components(solution: Solution, axes: tuple[Axis, ...]) -> xr.Datase
         covariance = scale**2 * change @ variances.polynomial @ change.T
         found["polynomial_covariance"] = (("term", "other_term"), covariance)
         found = found.assign_coords(term=terms, other_term=terms)
-    return found.squeeze("axis", drop=True) if len(axes) == 1 else found
+    return Table.of(found.squeeze("axis", drop=True) if len(axes) == 1 else found)
 
 
 def _harmonics(count: int) -> tuple[list[str], Floats]:

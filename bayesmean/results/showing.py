@@ -1,80 +1,49 @@
-"""The methods with which a fit shows itself."""
+"""A fit's summary, its variance components, and the plots of how it was smoothed."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean._types import Floats
-from bayesmean.data import ModelFrame, RemoteFrame
-from bayesmean.inference.profile import lam_profile
-from bayesmean.results.components import variance_components
-from bayesmean.results.fitted import Fitted
-from bayesmean.results.summary import Summary, lam_choice, summarise
+from bayesmean.estimation.profile import lam_profile
+from bayesmean.results import components
+from bayesmean.results.record import Record
+from bayesmean.results.summary import Summary, lam_choice, prior_in_words, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_EXTENSIONS = 8
+
+def variance_components(fit: Record) -> xr.Dataset:
+    return components.variance_components(fit.solution, fit.schema.axes)
 
 
-class Showing(Fitted):
-    """A fit's summary, its variance components and the plot of its likelihood."""
+def summary(fit: Record) -> Summary:
+    return summarise(fit, variance_components(fit))
 
-    @property
-    def variance_components(self) -> xr.Dataset:
-        """The sizes of the curve effects and of the noise, in the units of the data.
 
-        Returns:
-            ``sd`` over ``component``, from the variance averaged over the domain;
-            ``length_scale``, for Matern processes (over ``axis`` too for a surface); and
-            ``polynomial_covariance``, over ``term`` and ``other_term``. The terms are the powers
-            of t, so ``Polynomial(1)`` gives the matrix of lme4's ``(t | curve)``. Dates and time
-            spans count days from the start of the domain, and on periodic time the terms are
-            the sines and cosines of the harmonics.
-        """
-        return variance_components(self._solution, self._frame.schema.axes)
+def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
+    from bayesmean.plots.lam import draw_profile
 
-    def summary(self) -> Summary:
-        """The design, the smoothing, the covariates and the variance components, as a table."""
-        return summarise(self, self.variance_components)
+    with task("Profiling lam"):
+        lam, deviance, edf = lam_profile(fit.kept("plot_lam"))
+    caption = f"lam = {fit.lam:.3g} ({lam_choice(fit)}), edf {fit.solution.edf:.1f}"
+    if fit.solution.edf < fit.solution.model.mean.flat_size + 0.05:
+        caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"
+    return draw_profile(ax, lam, fit.log_likelihood(deviance), edf, fit.lam, caption)
 
-    def plot_lam(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the log marginal likelihood against lam, with the edf along the top.
 
-        The fit's lam is marked, and the highest point too if that lies elsewhere. The curve
-        effect, the noise beside it and any smooth covariate's lam stay as fitted.
-        """
-        from bayesmean.plots.lam import draw_profile
+def roughness(fit: Record, t: Any) -> xr.DataArray:
+    grid, adaptation = fit.estimand.grid(t), fit.solution.adaptations[0]
+    values = adaptation.local_sd(grid.t) if adaptation else np.ones(len(grid.t))
+    labelled = grid.label({"roughness": values}, {})["roughness"]
+    return labelled.assign_attrs(long_name=f"roughness of {fit.estimand.name}")
 
-        with task("Profiling lam"):
-            lam, deviance, edf = self._profile()
-        caption = f"lam = {self.lam:.3g} ({lam_choice(self)}), edf {self.edf:.1f}"
-        if self.edf < self._solution.model.mean.flat_size + 0.05:
-            caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"
-        return draw_profile(ax, lam, self._log_likelihood(deviance), edf, self.lam, caption)
 
-    def _profile(self) -> Floats:
-        """(3, k) lam, deviance and edf, carried on to the top if the fit's lam is far from it."""
-        problem, solution = self._problem(purpose="plot_lam"), self._solution
-        profile = np.array(lam_profile(problem, solution))
-        for _ in range(_MOST_EXTENSIONS):
-            lam, deviance, _ = profile
-            end, inner = (0, 1) if deviance[0] < deviance[-1] else (-1, -2)
-            if deviance[end] > deviance.min() or deviance[end] > deviance[inner] - 0.01:
-                break
-            moved = replace(solution, theta=np.append(np.log(lam[end]), solution.theta[1:]))
-            more = np.array(lam_profile(problem, moved))
-            profile = np.hstack([more[:, more[0] < lam[0]], profile, more[:, more[0] > lam[-1]]])
-        return profile
+def plot_roughness(fit: Record, ax: "Axes | None") -> "Axes":
+    from bayesmean.plots.smoothness import draw_roughness
 
-    def _data(self) -> ModelFrame | RemoteFrame | None:
-        return self._frame
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    if len(fit.schema.axes) > 2:
+        raise ValueError("plot_roughness draws one or two axes. Take a slice of fit.roughness().")
+    return draw_roughness(roughness(fit, None), prior_in_words(fit), ax)

@@ -12,13 +12,15 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
-from bayesmean.results.fitted import Fitted
+from bayesmean.model.effects import polynomial_of
+from bayesmean.results.covariates import coefficients
+from bayesmean.results.record import Record
 from bayesmean.study.rates import phase_boundary
 
 Rows: TypeAlias = Iterator[tuple[str, str]]
 
 _WIDTH = 88
-_MOSTLY = 0.75  # the share of a common design's readings from which the rest count as gaps
+_ROUGH = 2.0  # times the average tau, from which a stretch is named as rough
 _READINGS_SEEN = 100_000  # in looking for dropout
 _CHOICES = {
     "ml": "by marginal likelihood",
@@ -76,33 +78,56 @@ def _html(text: str) -> str:
     return escape(text).replace("$", "<span>$</span>")
 
 
-def summarise(fit: Fitted, components: xr.Dataset) -> Summary:
+def summarise(fit: Record, components: xr.Dataset) -> Summary:
     """The summary of a fit, from numbers that it already holds."""
-    schema = fit._frame.schema
-    title = f"Mean of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
+    schema = fit.frame.schema
+    subject = "Geometric mean" if schema.transform == "log" else "Mean"
+    title = f"{subject} of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
+    logged = f" of {fit.estimand.name}" if schema.transform else ""
     sections = {
         "Data": _data(fit),
-        "Mean": _mean(fit),
         "Covariates": _covariates(fit),
-        "Variance components": _components(fit, components),
         "What it means": _meaning(fit),
+        f"Variance components{logged}": _components(fit, components),
+        "Smoothing": _mean(fit),
+        "Planning": _planning(fit),
     }
     filled = {heading: list(rows) for heading, rows in sections.items()}
     return Summary(title, {heading: rows for heading, rows in filled.items() if rows})
 
 
-def lam_choice(fit: Fitted) -> str:
+def lam_choice(fit: Record) -> str:
     """How lam was chosen."""
-    choice = fit._lam_choice
+    choice = fit.lam_choice
     if isinstance(choice, str):
         return _CHOICES[choice]
     return "fixed" if choice else "fixed: the mean interpolates"
 
 
-def _data(fit: Fitted) -> Rows:
-    frame, descriptives = fit._frame, fit._solution.descriptives
+def prior_in_words(fit: Record) -> str:
+    """Whether the prior is the paper's, or how it has adapted."""
+    adaptation = fit.solution.adaptations[0]
+    if adaptation is None:
+        return "the kernel (10), with one lam"
+    return "adapted across scales" + " and along the curve" * bool(adaptation.step)
+
+
+def _roughest(fit: Record) -> str:
+    adaptation, axes = fit.solution.adaptations[0], fit.schema.axes
+    if adaptation is None or adaptation.local.max() < np.log(_ROUGH):
+        return ""
+    nodes = adaptation.lattice.axes
+    top = np.unravel_index(adaptation.local.argmax(), [len(own) for own in nodes])
+    places = [
+        f"{axis.name} {_time(axis.unscale([own[k] % 1 if axis.periodic else own[k]])[0], axis.length)}"
+        for axis, own, k in zip(axes, nodes, top, strict=True)
+    ]
+    return f"; roughest near {', '.join(places)}. See plot_roughness()."
+
+
+def _data(fit: Record) -> Rows:
+    frame, descriptives = fit.frame, fit.solution.descriptives
     schema = frame.schema
-    yield "design", _design(fit)
     named = "" if schema.curve_name is None else f" ({schema.curve_name})"
     yield "curves", f"n = {frame.n:,}{named}"
     dropped = f"; {frame.dropped:,} dropped as missing or of zero weight" if frame.dropped else ""
@@ -111,6 +136,7 @@ def _data(fit: Fitted) -> Rows:
         equal = descriptives.size == descriptives.n * descriptives.longest
         spread = "" if equal else f" (harmonic mean; at most {descriptives.longest:,})"
         yield "per curve", f"m = {_number(descriptives.harmonic_size, 3)}{spread}"
+    yield "design", _design(fit)
     for axis in schema.axes:
         ends = [_time(end, axis.length) for end in axis.unscale([0, 1])]
         yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
@@ -129,50 +155,55 @@ def _data(fit: Fitted) -> Rows:
         yield "weights", schema.weight_name
 
 
-def _design(fit: Fitted) -> str:
-    descriptives = fit._solution.descriptives
+def _design(fit: Record) -> str:
+    descriptives = fit.solution.descriptives
     times, distinct = (
         "times" if descriptives.points.shape[1] == 1 else "points",
         len(descriptives.points),
     )
-    if fit._frame.n == 1:
+    if fit.frame.n == 1:
         return "a single curve"
-    if descriptives.n == descriptives.size:
-        return "independent: single readings"
-    if descriptives.common:
+    if descriptives.kind == "single readings":
+        return "single readings"
+    if descriptives.kind == "common":
         count = distinct if descriptives.complete else descriptives.longest
         return f"common: every curve is read at the same {count:,} {times}"
-    if descriptives.complete and _MOSTLY <= descriptives.size / (descriptives.n * distinct) <= 1:
+    if descriptives.kind == "common with gaps":
         return f"common, with gaps: the curves share {distinct:,} {times}"
     distinct_text = f"{distinct:,}" if descriptives.complete else f"at least {distinct:,}"
-    return f"independent: curves have their own {times} ({distinct_text} distinct)"
+    return f"irregular: curves have their own {times} ({distinct_text} distinct)"
 
 
-def _mean(fit: Fitted) -> Rows:
-    mean = fit._solution.model.mean
+def _mean(fit: Record) -> Rows:
+    mean = fit.solution.model.mean
     kind = "thin-plate" if mean.prior.dims > 1 else "periodic" if mean.prior.periodic else "natural"
     degree = ("linear", "cubic", "quintic", "septic")[mean.prior.order - 1]
     yield (
         "order",
         f"{mean.prior.order} ({kind} {'' if mean.prior.dims > 1 else degree + ' '}spline)",
     )
+    yield "prior", prior_in_words(fit) + _roughest(fit)
     yield "lam", f"{fit.lam:.3g}, {lam_choice(fit)}"
     total = " in all" if mean.terms > 1 else ""
-    yield "edf", f"{fit.edf:,.1f} effective degrees of freedom{total}"
-    yield "log likelihood", f"{fit.log_marginal_likelihood:,.2f} (marginal)"
+    yield "edf", f"{fit.solution.edf:,.1f} effective degrees of freedom{total}"
+    yield "log likelihood", f"{fit.log_likelihood(fit.solution.deviance):,.2f} (restricted)"
+    if mean.terms > 1:
+        yield "", "To ask whether a group or a covariate matters, use test(), not this number."
 
 
-def _covariates(fit: Fitted) -> Rows:
-    coding = fit._frame.schema.coding
+def _covariates(fit: Record) -> Rows:
+    coding = fit.frame.schema.coding
     if not coding.terms:
         return
     if not all(coding.smooth):
-        table = fit.coefficients()
-        columns = (table[key].to_numpy() for key in ("covariate", "estimate", "lower", "upper"))
-        for name, *values in zip(*columns, strict=True):
-            yield name, "{} (95% interval {} to {})".format(*map(_number, values))
+        table = coefficients(fit.estimand, 0.95)
+        ratio = "ratio " * bool(table.attrs["null"])
+        for name, row in table.to_dataframe().iterrows():
+            numbers = map(_number, row[["estimate", "lower", "upper"]])
+            text = ratio + "{} (95% interval {} to {})".format(*numbers)
+            yield str(name), f"{text}, p = {row['p_value']:.2g}"
     smooth = [name for name, varies in zip(coding.columns, coding.smooth, strict=True) if varies]
-    for name, log_lam in zip(smooth, fit._solution.theta[1:], strict=False):
+    for name, log_lam in zip(smooth, fit.solution.log_lam[1:], strict=False):
         yield (
             name,
             f"smooth in time, lam {np.exp(log_lam) if fit.lam else 0:.3g}, {lam_choice(fit)}",
@@ -180,8 +211,8 @@ def _covariates(fit: Fitted) -> Rows:
     yield "mean given at", coding.describe()
 
 
-def _components(fit: Fitted, components: xr.Dataset) -> Rows:
-    axes, polynomial = fit._frame.schema.axes, fit._solution.model.polynomial
+def _components(fit: Record, components: xr.Dataset) -> Rows:
+    axes, polynomial = fit.frame.schema.axes, polynomial_of(fit.curve_effect)
     lengths = components["length_scale"].to_numpy().reshape(-1, len(axes))
     names, sds = components["component"].to_numpy().tolist(), components["sd"].to_numpy()
     for name, sd, length in zip(names, sds, lengths, strict=True):
@@ -195,7 +226,7 @@ def _components(fit: Fitted, components: xr.Dataset) -> Rows:
             )
         elif name == repr(polynomial) and components.sizes["term"] > 1:
             text += " on average" + _line(components["polynomial_covariance"].to_numpy())
-        elif name == "noise" and fit._noise is not None:
+        elif name == "noise" and fit.noise is not None:
             text += " on average; it changes with time"
         yield name, text
 
@@ -211,39 +242,28 @@ def _line(covariance: Floats) -> str:
     )
 
 
-def _meaning(fit: Fitted) -> Rows:
-    descriptives, prior = fit._solution.descriptives, fit._solution.model.mean.prior
-    if fit._frame.n == 1:
+def _meaning(fit: Record) -> Rows:
+    descriptives = fit.solution.descriptives
+    if fit.frame.n == 1:
         text = (
             "With one curve, the band is for that curve's own smooth trend under independent "
             "noise. It says nothing of how other curves would differ."
         )
         yield "band", text
-    elif descriptives.n == descriptives.size:
+    elif descriptives.kind == "single readings":
         text = (
             "With one reading in each curve, the band is for the mean of independent readings. "
             "The noise includes the variation between curves."
         )
         yield "band", text
-    else:
-        boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
-        dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
-        advice = "only more curves" if dense else "more readings, like more curves,"
+    elif fit.curve_effect is not None and _many_drop_out(fit):
         text = (
-            f"m = {_number(descriptives.harmonic_size, 3)} is {'above' if dense else 'below'} "
-            "the phase "
-            f"boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
-            "rate. That holds up to a constant: plot_plan() shows what each would gain here."
+            "Many curves end early. The mean is that of all curves had they gone on, so it "
+            "can lie away from the late readings. It assumes that ending depends only on "
+            "readings that were seen."
         )
-        yield "dense data" if dense else "sparse data", text
-        if fit.curve_effect is not None and _many_drop_out(fit):
-            text = (
-                "Many curves end early. The mean is that of all curves had they gone on, so it "
-                "can lie away from the late readings. It assumes that ending depends only on "
-                "readings that were seen."
-            )
-            yield "dropout", text
-    if fit._estimand.estimator is not fit._solution:
+        yield "dropout", text
+    if not fit.exact:
         text = (
             "Means, bands and covariate effects come from PyMC draws. lam, edf and the variance "
             "components are those of the fit from which sampling started."
@@ -251,13 +271,28 @@ def _meaning(fit: Fitted) -> Rows:
         yield "PyMC", text
 
 
-def _many_drop_out(fit: Fitted) -> bool:
+def _planning(fit: Record) -> Rows:
+    descriptives, prior = fit.solution.descriptives, fit.solution.model.mean.prior
+    if fit.frame.n == 1 or descriptives.kind == "single readings":
+        return
+    boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
+    dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
+    advice = "only more curves" if dense else "more readings, like more curves,"
+    text = (
+        f"m = {_number(descriptives.harmonic_size, 3)} is {'above' if dense else 'below'} the "
+        f"phase boundary n^({power}) = {_number(boundary, 3)}, so {advice} improve the error's "
+        "rate. That holds up to a constant: plot_plan() shows what each would gain here."
+    )
+    yield "dense data" if dense else "sparse data", text
+
+
+def _many_drop_out(fit: Record) -> bool:
     """Whether far more curves miss the last quarter of the domain than miss the first."""
-    axes, n = fit._frame.schema.axes, fit._frame.n
+    axes, n = fit.frame.schema.axes, fit.frame.n
     if len(axes) > 1 or axes[0].periodic:
         return False
-    count = int(np.clip(_READINGS_SEEN // fit._solution.descriptives.longest, 1, n))
-    curves = fit._frame.curves(np.arange(count) * n // count)
+    count = int(np.clip(_READINGS_SEEN // fit.solution.descriptives.longest, 1, n))
+    curves = fit.frame.curves(np.arange(count) * n // count)
     t, ends = curves.design.t[:, 0], np.cumsum(curves.sizes)
     excess = (t[ends - 1] < 0.75).astype(float) - (t[ends - curves.sizes] > 0.25)
     return bool(excess.mean() > max(0.1, 3 * excess.std() / np.sqrt(len(excess))))

@@ -1,11 +1,10 @@
 """The result of `bayesmean.two_stage`."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from bayesmean.data import ModelFrame
-from bayesmean.results.estimate import Contrast, Estimate
-from bayesmean.results.fitted import Fitted
+from bayesmean.results.estimate import Estimate
+from bayesmean.results.record import Record
 from bayesmean.study.two_stage import Average
 
 
@@ -17,22 +16,16 @@ class TwoStage(Estimate):
     they share. ``calibrate=False`` gives the spread alone, with normal tails.
     """
 
-    _pooled: Fitted
+    _pooled: Record
 
     @staticmethod
-    def _of(pooled: Fitted, average: Average) -> "TwoStage":
-        return TwoStage(replace(pooled._estimand, estimator=average), pooled)
+    def _of(pooled: Record, average: Average) -> "TwoStage":
+        return TwoStage(pooled.answered_by(average).estimand, pooled)
 
     @property
     def lam(self) -> float:
         """The lambda of (18), for time rescaled to [0, 1]. All curves share it."""
         return self._pooled.lam
 
-    def contrast(self, a: Any, b: Any) -> Contrast:
-        """The mean of group ``a`` less that of group ``b``."""
-        return Contrast(
-            replace(self._pooled.contrast(a, b)._estimand, estimator=self._estimand.estimator)
-        )
-
     def _data(self) -> ModelFrame:
-        return self._pooled._whole("two_stage")
+        return self._pooled.whole("two_stage")

@@ -19,17 +19,17 @@ from scipy.special import stdtrit
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats
+from bayesmean.basis.knots import basis_on
 from bayesmean.data.curves import Curves, Design, lattice
 from bayesmean.data.partitions import InMemory
-from bayesmean.inference.calibration import lam_posterior
-from bayesmean.inference.knots import basis_on
-from bayesmean.inference.noise_shape import NoiseShape
-from bayesmean.inference.problem import Problem
-from bayesmean.inference.solution import Solution
-from bayesmean.inference.spectrum import SHIFTS, Spectrum, lowest
+from bayesmean.engine.prior import Penalty, remainder_sd
+from bayesmean.estimation.noise_shape import NoiseShape
+from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
+from bayesmean.linalg.ragged import quadratic_form
 from bayesmean.model.mean import Mean, Query
-from bayesmean.solvers.blocks import Factored
-from bayesmean.solvers.knot_space import over_curves, quadratic_form
+from bayesmean.model.model import Model
 from bayesmean.study.schedules import Schedule, scattered, times
 
 #: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
@@ -44,11 +44,13 @@ class Pilot:
         tau2: the posterior median of tau^2.
         values: (q, K) the basis at points that fill the domain.
         remainder: (q,) the prior variance there, at tau = 1, that the basis leaves out.
+        penalty: (K, K) the prior's precision, in the middle of its posterior.
     """
 
     def __init__(self, solution: Solution, noise: NoiseShape | None) -> None:
         self.solution, self._noise, self.space = solution, noise, solution.model.mean.prior
-        self.tau2 = float(solution.variances.tau2[0] + solution.calibration.added_tau2[0])
+        likely = solution.calibration.error
+        self.tau2, adaptation = float(likely.tau2[0]), likely.adaptations[0]
         mean, dims = solution.model.mean, self.space.dims
         self._groups = np.eye(mean.groups, mean.terms)
         points = scattered(1201, dims)
@@ -58,8 +60,11 @@ class Pilot:
             self.basis = basis_on(self.space, lattice(axis, dims))
             self.values = self.basis.values(points)
             self.remainder = self.basis.remainder(points, 0, self.values, joint=False)
+            self.remainder *= remainder_sd(self.basis, adaptation, points) ** 2
             if self.tau2 * self.remainder.mean() * _HEADROOM < variance:
                 break
+        own = Penalty.of(self.basis, adaptation).matrix / self.tau2
+        self.penalty = np.pad(own, (self.space.flat_size, 0))
 
     @cached_property
     def moment(self) -> Floats:
@@ -80,10 +85,11 @@ class Pilot:
         noise = self._noise.variance(points, self.space.periodic) if self._noise else zeros + 1
         design = Design.plain(points, 1 / noise)
         curves = Curves(design, zeros, np.full(count, m), np.arange(count))
-        problem = Problem.of(InMemory([[curves]]), groups=1, equalise=False)
-        model = replace(self.solution.model, mean=Mean(self.space))
-        factored = problem.likelihood(model, self.basis).factor(self.solution.variances)
-        return np.asarray(over_curves(factored, Factored.normal).gram / count)
+        model = Model(Mean(self.space), self.solution.model.effect)
+        problem = Problem.of(model, InMemory([[curves]]))
+        likelihood = problem.likelihood(problem.layout(self.basis), self.solution.hyper)
+        variances = replace(self.solution.variances, shared=())
+        return np.asarray(likelihood.factor(variances).products.gram[0] / count)
 
     def forecast(self, m: int, design: Schedule) -> "Forecast | None":
         """Studies with m readings on each curve; None if no number of them could be fitted."""
@@ -92,8 +98,8 @@ class Pilot:
         if np.linalg.matrix_rank(self.space.polynomials(t.reshape(-1, t.shape[2]))) < flat:
             return None
         n = self.solution.descriptives.n  # any would do; the pilot's keeps both terms of like size
-        information, penalty = n * self.information(t), self.basis.precision / self.tau2
-        precision = information + np.diag(penalty)
+        information = n * self.information(t)
+        precision = information + self.penalty
         share, vectors = eigh(information, precision)
         share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)
         share[-flat:] = 1.0
@@ -145,10 +151,9 @@ class Forecast:
         if not (self.information * self.penalty).any():
             return 0.0
         fitted = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
-        precision = self.pilot.basis.precision
-        least = np.exp(fitted) * precision[precision > 0].min() / self.pilot.tau2
-        shifts, weights = lam_posterior(self._spectrum(n, fitted), least)
-        return fitted + float(np.interp(0.5, np.cumsum(weights) - weights / 2, shifts))
+        hyper = self.pilot.solution.hyper
+        reach = np.log(self.pilot.tau2 / (hyper.parameters[0].scale * hyper.scales.spread) ** 2)
+        return fitted + self._spectrum(n, fitted).posterior(reach - fitted)[0]
 
     def _spectrum(self, n: int, shift: float) -> Spectrum:
         """The future fit's expected likelihood along lam, from this shift in its log."""
@@ -156,5 +161,4 @@ class Forecast:
         information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
         kept, lost = information / (information + penalty), penalty / (information + penalty)
         quadratic = lost * (1 + information * self.signal[seen])
-        scores, none = np.sqrt(kept * quadratic), np.empty((0, len(lost)))
-        return Spectrum(lost, scores, none, none, quadratic.sum(), n * self.m)
+        return Spectrum(lost, np.sqrt(kept * quadratic), quadratic.sum(), n * self.m)

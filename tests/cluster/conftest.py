@@ -30,14 +30,14 @@ def assert_same():
     """Compare a fit of Dask data with one in memory, to a share of the posterior sd."""
 
     def objective(fit):
-        solution = fit._solution
+        solution = fit._record.solution
         return (
             fit.log_marginal_likelihood - solution.model.hyperprior.penalty(solution.theta)[0] / 2
         )
 
     def compare(found, expected, share=0.02, calibrate=True):
         for name in ("n", "size", "dropped"):
-            assert getattr(found._frame, name) == getattr(expected._frame, name)
+            assert getattr(found._record.frame, name) == getattr(expected._record.frame, name)
         ours, theirs = found.band(calibrate=calibrate), expected.band(calibrate=calibrate)
         for name, index in theirs.indexes.items():  # as lists, since Dask retypes text
             assert ours.indexes[name].tolist() == index.tolist()

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bayesmean.estimation.calibration import lam_posterior
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import minimize_scalar
 
 import bayesmean as bm
 from bayesmean.effects import Polynomial
-from bayesmean.inference.calibration import lam_posterior
-from bayesmean.inference.spectrum import Spectrum
+from bayesmean.estimation.spectrum import Spectrum
 
 COLUMNS = {"t": "t", "y": "y", "curve": "curve"}
 FLAT = {"order": 1, "lam": 1e9}  # the mean is a constant
@@ -87,7 +87,7 @@ def test_band_of_a_line_blends_the_model_with_the_cr2_sandwich():
 
 def test_one_decomposition_gives_the_posterior_at_every_lam():
     fit = bm.fit(bm.simulate(40, 5, seed=0), **COLUMNS)
-    solution = fit._solution
+    solution = fit._record.solution
     likelihood = fit._problem().likelihood(solution.model, solution.basis)
     here = likelihood.at(solution.theta)
     spectrum, shifts = Spectrum.of(here, here.penalty > 0), np.array([-3.0, 0.5, 2.0])
@@ -103,8 +103,8 @@ def test_one_decomposition_gives_the_posterior_at_every_lam():
 
 def test_the_rescaled_deviance_is_the_least_over_sigma():
     fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
-    theta = fit._solution.theta
-    likelihood = fit._problem().likelihood(fit._solution.model, fit._solution.basis)
+    theta = fit._record.solution.theta
+    likelihood = fit._problem().likelihood(fit._record.solution.model, fit._record.solution.basis)
     here = likelihood.at(theta)
     least = minimize_scalar(lambda x: likelihood.at(theta + np.array([4, x])).deviance, (0, 0.1))
     found = Spectrum.of(here, here.penalty > 0).deviances(np.array([4.0]), rescale=True)
@@ -122,7 +122,7 @@ def test_between_few_times_the_band_is_a_brownian_bridge_at_the_median_tau():
 
 def test_lam_is_averaged_under_a_flat_prior_on_tau():
     fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
-    solution = fit._solution
+    solution = fit._record.solution
     here = fit._problem().likelihood(solution.model, solution.basis).at(solution.theta)
     penalised = here.penalty > 0
     grid, weights = lam_posterior(Spectrum.of(here, penalised), here.penalty[penalised].min())
@@ -137,7 +137,7 @@ def test_lam_is_averaged_under_a_flat_prior_on_tau():
 def test_uncertain_variances_add_the_spread_of_the_estimates_they_give():
     data = bm.datasets.chickweight()
     fit = bm.fit(data, t="Time", y="weight", curve="Chick", lam=1e-6, curve_effect=Polynomial(1))
-    solution = fit._solution
+    solution = fit._record.solution
     likelihood = fit._problem().likelihood(solution.model, solution.basis)
     best, size = likelihood.at(solution.theta), len(solution.theta)
 
@@ -264,7 +264,7 @@ def test_a_covariate_that_few_curves_have_gets_an_honest_interval(rare):
 
 
 def test_a_mean_too_fine_for_any_basis_still_allows_for_the_curves(monkeypatch):
-    monkeypatch.setattr("bayesmean.inference.estimation.MOST_KNOTS", 60)
+    monkeypatch.setattr("bayesmean.estimation.solve.MOST_KNOTS", 60)
     t = np.linspace(0, 1, 900)
     y = 3 * np.sin(200 * t) + levels(40, 1, 0, len(t))
     fit = bm.fit(y, t=t, curve_effect=None)

@@ -9,7 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial
-from bayesmean.inference import newton, refinement
+from bayesmean.estimation import newton, refinement
 
 COLUMNS = {"t": "t", "y": "y", "curve": "curve"}
 
@@ -32,8 +32,8 @@ def test_no_other_optimiser_does_better(name):
         name, ("Days", "Reaction", "Subject")
     )
     fit = bm.fit(getattr(bm.datasets, name)(), t=t, y=y, curve=curve)
-    model, theta = fit._solution.model, fit._solution.theta
-    likelihood = fit._problem().likelihood(model, fit._solution.basis)
+    model, theta = fit._record.solution.model, fit._record.solution.theta
+    likelihood = fit._problem().likelihood(model, fit._record.solution.basis)
 
     def objective(x):
         return likelihood.at(x).deviance + model.hyperprior.penalty(x)[0]
@@ -49,7 +49,7 @@ def test_variance_components_are_recovered():
     y = np.sin(5 * t) + (np.linalg.cholesky(covariance) @ rng.normal(size=(3000, 6, 1)))[..., 0]
     ids = np.repeat(np.arange(3000), 6)
     fit = bm.fit(t=t.ravel(), y=y.ravel(), curve=ids, curve_effect=Polynomial(0) + Matern(1.5))
-    variances, scale = fit._solution.variances, fit._solution.standard.scale
+    variances, scale = fit._record.solution.variances, fit._record.solution.standard.scale
     sd, length = np.exp(variances.processes[0][1])
     found = [fit.sigma, scale * np.sqrt(variances.polynomial[0, 0]), scale * sd, length]
     assert_allclose(found, [0.5, 2, 1.5, 0.2], rtol=0.06)

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesmean as bm
+from bayesmean.basis.knots import Candidates
 from bayesmean.effects import Matern, Polynomial, Spline
-from bayesmean.inference.knots import Candidates
-from bayesmean.solvers.rows import MappedRows
+from bayesmean.linalg.rows import MappedRows
 
 COLUMNS = {"t": "t", "y": "y", "curve": "id"}
 EFFECTS = [
@@ -89,7 +89,7 @@ def test_fewer_knots_are_within_a_hundredth_of_an_sd(seed):
 def test_coefficients_are_exact_when_the_rows_are_sparse():
     data, options = study(7, n=60, most=5, times=30), COLUMNS | STRUCTURES["covariates"]
     fits = [bm.fit(data, **options, solver=solver) for solver in ("auto", "dense")]
-    solution = fits[0]._solution
+    solution = fits[0]._record.solution
     (stacks,) = fits[0]._problem().likelihood(solution.model, solution.basis).stacks.gather()
     assert isinstance(stacks[0].rows, MappedRows)
     bands = [fit.at(dose=2, site="b", age=-1).band(calibrate=False).to_dataarray() for fit in fits]
@@ -152,7 +152,7 @@ def test_gradient_agrees_with_finite_differences(effect, kind):
         "long": (study(3, n=4, fewest=200, most=260), STRUCTURES["crossover"]),
     }[kind]
     fit = bm.fit(data, **COLUMNS, curve_effect=effect, **options)
-    solution = fit._solution
+    solution = fit._record.solution
     basis = Candidates(solution.model.mean.prior, solution.descriptives).basis(25)
     likelihood = fit._problem().likelihood(solution.model, basis)
     theta = solution.theta + np.random.default_rng(0).normal(0, 0.2, len(solution.theta))
@@ -165,7 +165,7 @@ def test_gradient_agrees_with_finite_differences(effect, kind):
 
 def test_sensitivity_is_the_derivative_of_beta():
     fit = bm.fit(study(4, times=10), **COLUMNS)
-    solution = fit._solution
+    solution = fit._record.solution
     likelihood = fit._problem().likelihood(solution.model, solution.basis)
     steps = 1e-6 * np.eye(len(solution.theta))[1:]
     steps[0, 0] = 2e-6  # lam moves with sigma, so that tau stays
@@ -181,8 +181,8 @@ def test_sensitivity_is_the_derivative_of_beta():
 def test_information_is_the_curvature_of_the_quadratic_form(shape):
     """In log sds, the Hessian of y' Pi y is twice the sum of the information and its gradient."""
     fit = bm.fit(study(4, times=10, **shape), **COLUMNS, curve_effect=Spline(1))
-    theta = fit._solution.theta
-    likelihood = fit._problem().likelihood(fit._solution.model, fit._solution.basis)
+    theta = fit._record.solution.theta
+    likelihood = fit._problem().likelihood(fit._record.solution.model, fit._record.solution.basis)
     steps = 1e-3 * np.array([[-2, 0, 0], [2, 1, 0], [0, 0, 1]])  # in log tau, sigma and the sd
 
     def rise(x):

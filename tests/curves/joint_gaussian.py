@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 import bayesmean as bm
+from bayesmean.engine.dense import Kernel
 
 
 def cohort(seed, n=14, m=6, times=None, noise=lambda t: 0.3, shape=lambda t: np.cos(t * np.pi / 5)):
@@ -56,10 +57,14 @@ class JointGaussian:
     """Universal kriging on all readings of some samples at once, at a fit's hyperparameters."""
 
     def __init__(self, fit, *others, theta=None):
-        solution = fit._solution
+        solution = fit._record.solution
         self.model, self.standard = solution.model, solution.standard
-        self.variances = self.model.variances(solution.theta if theta is None else theta)
-        samples = [fit._frame, *others]
+        self.variances = solution.hyper.variances(solution.theta if theta is None else theta)
+        self.kernels = [
+            Kernel(*x, solution.basis)
+            for x in zip(self.variances.tau2, solution.adaptations, strict=True)
+        ]
+        samples = [fit._record.frame, *others]
         curves = [sample.curves() for sample in samples]
         self.read = Points(
             np.vstack([c.design.t for c in curves]),
@@ -84,9 +89,11 @@ class JointGaussian:
 
     def kernel(self, a, b):
         mean = self.model.mean
-        scale = mean.prior_scale(a.loadings, b.loadings, self.variances.tau2)
-        effect = self.model.effect_covariance(self.variances, a.t[:, None], b.t)
-        return scale * mean.prior.covariance(a.t, b.t) + effect * (a.owner[:, None] == b.owner)
+        total = self.variances.curve(a.t[:, None], b.t) * (a.owner[:, None] == b.owner)
+        for lam, kernel in enumerate(self.kernels):
+            among = kernel.among(np.vstack([a.t, b.t]), 0, joint=True)[: len(a.t), len(a.t) :]
+            total += mean.shared_by(a.loadings, b.loadings, lam) * among
+        return total
 
     def at(self, points):
         """The expectation and covariance of g + u, in the units of y."""

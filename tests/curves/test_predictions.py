@@ -97,7 +97,7 @@ def test_a_matrix_with_unsorted_times_and_gaps():
 def test_many_curves_and_points_do_not_depend_on_how_they_are_divided():
     table = cohort(3, n=2000, m=5)
     fit, t = fitted(table), np.linspace(0, 10, 300)
-    last = fit._frame.labels[-1]
+    last = fit._record.frame.labels[-1]
     for new in (None, table):
         alone = {"curves": last} if new is None else {"new": table[table["curve"] == last]}
         whole = fit.predict(t, new=new).sel(curve=[last]).isel(t=[0, 299])
@@ -107,7 +107,7 @@ def test_many_curves_and_points_do_not_depend_on_how_they_are_divided():
 @pytest.mark.usefixtures("always_compress")
 def test_compressed_curves_are_close_to_the_joint_gaussian():
     fit = fitted(cohort(4, n=4, m=400), covariates=["dose"])
-    assert fit._solution.longest < 400
+    assert fit._record.solution.longest < 400
     t = np.linspace(0.2, 9.8, 15)
     estimate, sd = JointGaussian(fit).trajectory("c1", fit._estimand.grid(t).t)
     found = fit.predict(t, calibrate=False).sel(curve="c1")
@@ -125,7 +125,7 @@ class Mixture:
 
 @pytest.mark.parametrize("is_new", [False, True])
 def test_several_states_are_mixed(fit, is_new):
-    solution, (t, u) = fit._solution, points(fit)
+    solution, (t, u) = fit._record.solution, points(fit)
     likelihood = fit._problem().likelihood(solution.model, solution.basis)
     thetas = solution.theta + np.random.default_rng(0).normal(0, 0.3, (3, len(solution.theta)))
     source = Mixture([(theta, likelihood.at(theta).posterior) for theta in thetas])

@@ -29,9 +29,9 @@ def not_nudged(monkeypatch):
 def test_the_covariance_is_the_average_second_moment_of_the_effects(options):
     fit = fitted(cohort(0, times=VISITS, shape=bump), **options)
     joint, t = JointGaussian(fit), np.array([0.0, 1.3, 7.1, 9.9])
-    u, no_mean = fit._estimand.grid(t).t, np.zeros((4, fit._solution.model.mean.terms))
+    u, no_mean = fit._estimand.grid(t).t, np.zeros((4, fit._record.solution.model.mean.terms))
     moments = []
-    for label in fit._frame.labels:
+    for label in fit._record.frame.labels:
         effect, covariance = joint.at(Points(u, no_mean, np.full(4, label, dtype=object)))
         effect -= joint.standard.centre
         moments.append(covariance + np.outer(effect, effect))
@@ -63,14 +63,14 @@ def test_the_variance_is_that_of_the_same_estimate_under_the_covariance_that_is_
     t = np.append(rows["t"], [1.3, 7.1, 10.5])
     model, m = fit.covariance(t, calibrate=False).to_numpy(), len(rows)
     noise = fit.sigma**2 / np.append(rows["w"] / table["w"].mean(), np.ones(3))
-    multiples = fit._variation.noise.variance(fit._estimand.grid(t).t, periodic=False)
+    multiples = fit._record._variation.noise.variance(fit._estimand.grid(t).t, periodic=False)
     assert np.ptp(multiples) > 0.2  # so that the noise has a part in what follows
     excess = fit.covariance(t).to_numpy() - model + np.diag(noise * (multiples - 1))
 
     asked = {"new": rows} if is_new else {"curves": "c3"}
     if is_new:  # a new subject's readings also tell of the mean
         query = Query(fit._estimand.grid(t).t, np.ones((1, 1)))
-        model = model + fit._solution.posterior.moments(query, joint=True)[1] * fit._scale**2
+        model = model + fit._record.solution.posterior.moments(query, joint=True)[1] * fit._scale**2
     weights = np.linalg.solve((model + np.diag(noise))[:m, :m], model[:m, m:])
     error = np.vstack([-weights, np.eye(3)])
     found, plain = (
@@ -113,7 +113,7 @@ def test_constant_noise_is_seldom_given_a_shape():
     for _ in range(20):
         t = rng.random(40)
         fit = bm.fit(t=t, y=rng.normal(np.sin(4 * t), 0.3), curve=None)
-        spans.append(np.ptp(fit._variation.noise.log_variance))
+        spans.append(np.ptp(fit._record._variation.noise.log_variance))
     assert np.mean(np.array(spans) == 0) >= 0.7
 
 
@@ -123,7 +123,7 @@ def test_compressing_curves_changes_the_correction_little(request):
     whole = fitted(table, curve_effect=bm.effects.Polynomial(1) + bm.effects.Matern())
     request.getfixturevalue("always_compress")
     compressed = fitted(table, curve_effect=whole.curve_effect)
-    assert compressed._solution.longest < 300 <= whole._solution.longest
+    assert compressed._record.solution.longest < 300 <= whole._record.solution.longest
     found, expected = (fit.predict(t, curves="c1")["sd"] for fit in (compressed, whole))
     assert_allclose(found, expected, rtol=0.1)
     assert expected[0, -1] > 2 * expected[0, 0]
@@ -135,4 +135,4 @@ def test_noise_is_not_taken_for_smaller_where_the_curves_pass_through_it():
     x = np.sqrt(3) * np.abs(t[:, None] - t)
     covariance = (1 + x) * np.exp(-x) + 0.3**2 * np.eye(len(t))
     fit = bm.fit(rng.multivariate_normal(0 * t, covariance, 200, method="cholesky"), t=t)
-    assert_allclose(fit._variation.noise.log_variance, 0, atol=0.2)
+    assert_allclose(fit._record._variation.noise.log_variance, 0, atol=0.2)

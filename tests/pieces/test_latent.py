@@ -49,7 +49,7 @@ def gaussian(model, variable):
 
 def fitted_priors(fit):
     """The curve effect's hyperparameters in the user's units."""
-    solution = fit._solution
+    solution = fit._record.solution
     scale, variances, priors = solution.standard.scale, solution.variances, {}
     factor = scale * np.linalg.cholesky(variances.polynomial)
     for i, j in zip(*np.tril_indices_from(factor), strict=True):

@@ -72,9 +72,13 @@ def assert_same_answers(new, old):
     xr.testing.assert_allclose(ours, theirs, rtol=1e-8)
     for name, index in theirs.indexes.items():
         assert list(map(str, ours.indexes[name])) == list(map(str, index))
-    assert [(type(x), x) for x in new._frame.labels] == [(type(x), x) for x in old._frame.labels]
-    np.testing.assert_equal(vars(new._frame.curves().design), vars(old._frame.curves().design))
-    np.testing.assert_array_equal(new._frame.curves().y, old._frame.curves().y)
+    assert [(type(x), x) for x in new._record.frame.labels] == [
+        (type(x), x) for x in old._record.frame.labels
+    ]
+    np.testing.assert_equal(
+        vars(new._record.frame.curves().design), vars(old._record.frame.curves().design)
+    )
+    np.testing.assert_array_equal(new._record.frame.curves().y, old._record.frame.curves().y)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -92,7 +96,7 @@ def test_loading_decomposes_nothing(kind, tmp_path, monkeypatch):
     data, options = KINDS[kind]
     fit = bm.fit(data, **options)
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(type(fit._solution.basis), "__init__", None)
+    monkeypatch.setattr(type(fit._record.solution.basis), "__init__", None)
     assert_same_answers(bm.load(tmp_path / "fit.nc"), fit)
 
 

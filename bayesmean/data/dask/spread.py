@@ -27,6 +27,7 @@ from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.reading import find
 from bayesmean.data.remote import RemoteFrame
+from bayesmean.data.transform import transformed
 
 _Part = TypeVar("_Part", Curves, Panel)
 
@@ -58,11 +59,14 @@ class Tally:
     doubts: Doubts
 
 
-def read_spread(data: Any, arguments: dict[str, Any]) -> tuple[RemoteFrame, Partitions[Batch]]:
+def read_spread(
+    data: Any, arguments: dict[str, Any], transform: str | None = None
+) -> tuple[RemoteFrame, Partitions[Batch]]:
     """What `read` and `batches` give, for a Dask DataFrame or a Dask-backed DataArray."""
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
+    provisional = replace(provisional, transform=transform)
     regrouped = chunks.regrouped(provisional.nest)
     held = OnDask[Any](regrouped, (found, partial(_read, provisional))).keep()
     frames, tallies = OnDask[ModelFrame](held.pieces, (itemgetter(0),)), held.map(_tally).gather()
@@ -115,7 +119,8 @@ def _outline(found: Long | Matrix) -> Outline:
 
 def _read(schema: Schema, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
     frame, doubts = found.read(schema)
-    return replace(frame, source_rows=None, row_labels=None), doubts
+    frame = replace(frame, source_rows=None, row_labels=None)
+    return transformed(frame, schema.transform), doubts
 
 
 def _tally(chunk: tuple[ModelFrame, Doubts]) -> Tally:
@@ -164,7 +169,7 @@ def _in_hash_order(labels: pd.Index) -> Ints:
 def _batch(settle: Callable[[Any], Any], lone: bool, share: slice, frame: ModelFrame) -> Batch:
     """One share of a chunk's outermost clusters; or of its curves, with any panels in the first."""
     batch: list[Part] = []
-    for part in [frame.curves()] if lone else frame.parts:
+    for part in [frame.curves()] if lone or frame.units else frame.parts:
         if frame.cluster_labels and part.units is not None:
             clusters = _in_hash_order(frame.cluster_labels[0])[share]
             which = np.flatnonzero(np.isin(part.units.clusters[:, 0], clusters))
@@ -175,9 +180,7 @@ def _batch(settle: Callable[[Any], Any], lone: bool, share: slice, frame: ModelF
         if not len(which):
             continue
         if isinstance(part, Panel):
-            units = part.units and part.units[which]
-            chosen = replace(part, rows=part.rows[which], ids=part.ids[which], units=units)
-            batch.append(settle(chosen))
+            batch.append(settle(part))
         else:
             curves = settle(part.take(which))
             batch += find_panels(taken_apart(curves) if lone else curves)

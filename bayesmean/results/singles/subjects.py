@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmean._types import Ints
 from bayesmean.data import ModelFrame, Schema
 from bayesmean.data.lookup import Lookup
-from bayesmean.solvers.dense import MOST_READINGS
+from bayesmean.data.transform import transformed
+from bayesmean.engine.dense import MOST_READINGS
 
 
 def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
@@ -26,8 +28,24 @@ def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
             f"curves holds {wanted[ids < 0].tolist()[0]!r}, which is not among the fitted curves, "
             f"such as {frame.labels[:3].tolist()}. For another subject pass its readings as new."
         )
+    return _taken(frame, ids)
+
+
+def with_their_clusters(whole: ModelFrame, some: ModelFrame) -> tuple[ModelFrame, Ints | slice]:
+    """Chosen curves with all that share an outermost cluster with them, and where they lie there."""
+    if some is whole or not (whole.units and some.units and whole.cluster_labels):
+        return some, slice(None)
+    around = _taken(
+        whole, np.flatnonzero(np.isin(whole.units.clusters[:, 0], some.units.clusters[:, 0]))
+    )
+    return around, around.labels.get_indexer(some.labels)
+
+
+def _taken(frame: ModelFrame, ids: Ints) -> ModelFrame:
     curves = replace(frame.curves(ids), ids=np.arange(len(ids)))
-    return replace(frame, parts=(curves,), labels=frame.labels[ids], source_rows=None)
+    return replace(
+        frame, parts=(curves,), labels=frame.labels[ids], source_rows=None, units=curves.units
+    )
 
 
 def newcomers(schema: Schema, new: Any) -> ModelFrame:
@@ -40,14 +58,14 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
         raise ValueError("new has no rows. For a subject without readings, pass new={}.")
     if not any(lookup.has(name) for name in (schema.y_name, *(a.name for a in schema.axes))):
         return _without_readings(schema, lookup)
-    needed = [axis.name for axis in schema.axes] + [schema.y_name, schema.group_name]
+    needed = [axis.name for axis in schema.axes] + [schema.y_name, *schema.group_names]
     needed += [term.name for term in schema.coding.terms]
     if absent := [name for name in needed if name is not None and not lookup.has(name)]:
         raise ValueError(
             f"new lacks the columns {absent}. Readings need their time, value, group and "
             "covariates, under the names that the fit has for them."
         )
-    frame = schema.encode(new)
+    frame = transformed(schema.encode(new), schema.transform)
     if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "
@@ -59,7 +77,7 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
 def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     """A subject for each row, or for each group if there is one row and it names none."""
     covariates = [term.name for term in schema.coding.terms]
-    known = [name for name in (schema.curve_name, schema.group_name, *covariates) if name]
+    known = [name for name in (schema.curve_name, *schema.group_names, *covariates) if name]
     read = [axis.name for axis in schema.axes] + [schema.y_name]
     if unknown := [name for name in lookup.names if str(name) not in known]:
         raise ValueError(
@@ -69,13 +87,18 @@ def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     columns = {str(name): lookup.get(name, "new").values for name in lookup.names}
     table = pd.DataFrame(columns, index=None if columns else [0])
     labels: pd.Index = pd.RangeIndex(len(table))
-    if schema.levels is not None and schema.group_name not in table and len(table) == 1:
+    if schema.levels is not None and not set(schema.group_names) & set(table) and len(table) == 1:
         labels = schema.levels
-        table = table.iloc[[0] * len(labels)].assign(**{str(schema.group_name): labels})
+        levels = {name: labels.get_level_values(k) for k, name in enumerate(schema.group_names)}
+        table = table.iloc[[0] * len(labels)].assign(**levels)
     elif schema.curve_name in table:
         labels = pd.Index(table[schema.curve_name])
     missing = dict.fromkeys([name for name in read + covariates if name not in table], np.nan)
     # Each row is a subject, also where the fitted rows were independent and had no curve column.
     name = schema.curve_name or "_".join([*known, *read, "curve"])
     table = table.assign(**missing, **{name: np.arange(len(table))})
-    return replace(replace(schema, curve_name=name).encode(table), schema=schema, labels=labels)
+    return replace(
+        replace(schema, curve_name=name, curve_names=(name,)).encode(table),
+        schema=schema,
+        labels=labels,
+    )

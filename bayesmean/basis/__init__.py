@@ -1,0 +1,1 @@
+"""Finite bases for the spline prior, and where their knots go."""

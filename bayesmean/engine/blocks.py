@@ -1,0 +1,201 @@
+"""Curves gathered into blocks, so that those with the same design share one factorisation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.batches import WORTH_SHARING, designs, panel_of
+from bayesmean.data.curves import Curves, Design, Panel, Part, Units, entry_columns, offsets, ranges
+from bayesmean.data.partitions import InMemory
+
+_SLICE = 4_000_000  # values read from a matrix at a time
+_MOST_SLICES = 8  # of a matrix, shared out among threads
+
+
+@dataclass(frozen=True)
+class Standard:
+    """How the user's readings become the solvers'.
+
+    Attributes:
+        centre, scale: standardised y is (y - centre) / scale.
+        mean_size: N / n if each curve is to weigh the same, as in (16); otherwise None.
+        weighted: whether each curve counts by its sampling weight.
+    """
+
+    centre: float
+    scale: float
+    mean_size: float | None
+    weighted: bool = False
+
+    def values(self, y: Floats) -> Floats:
+        return (y - self.centre) / self.scale
+
+    def design(self, design: Design, sizes: Ints) -> Design:
+        if self.mean_size is None:
+            return design
+        return replace(design, weight=design.weight * np.repeat(self.mean_size / sizes, sizes))
+
+    def curves(self, curves: Curves) -> Curves:
+        design = self.design(curves.design, curves.sizes)
+        return replace(curves, design=design, y=self.values(curves.y))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """b blocks, each a design of m rows with k columns of standardised readings.
+
+    The columns of a block are independent. Each has the covariance of one curve, and its mean is
+    its multiplier times the mean curve. A column is a curve, with multiplier 1, or one of the few
+    that carry the mean and the scatter of many curves.
+
+    Attributes:
+        design: the rows of all blocks.
+        sizes, widths: (b,) m and k.
+        counts: (b,) the number of curves in each block, or their sampling weight.
+        y: the (m, k) readings of each block, row by row.
+        multiplier, ids: for each column, its multiplier and its curve (-1 if it stands for many).
+        units: how each block's curves were sampled.
+    """
+
+    design: Design
+    sizes: Ints
+    widths: Ints
+    counts: Floats
+    y: Floats
+    multiplier: Floats
+    ids: Ints
+    units: Units | None = None
+
+    @property
+    def entry_multipliers(self) -> Floats:
+        """The multiplier of each entry of y."""
+        return self.multiplier[entry_columns(self.sizes, self.widths)]
+
+    def less(self, mean: Floats) -> "Blocks":
+        """The blocks without a mean that is given for each row of its design."""
+        entries = np.repeat(mean, np.repeat(self.widths, self.sizes))
+        return replace(self, y=self.y - entries * self.entry_multipliers)
+
+    def take(self, which: Ints) -> "Blocks":
+        """The blocks at these positions."""
+        if np.array_equal(which, np.arange(len(self.sizes))):
+            return self
+        rows, entries, columns = (
+            ranges(offsets(lengths)[which], lengths[which])
+            for lengths in (self.sizes, self.sizes * self.widths, self.widths)
+        )
+        shapes = self.sizes[which], self.widths[which], self.counts[which]
+        own = self.multiplier[columns], self.ids[columns], self.units and self.units[which]
+        return Blocks(self.design[rows], *shapes, self.y[entries], *own)
+
+    @property
+    def groups(self) -> Ints:
+        """(b,) the group of each block's first row."""
+        return self.design.group[offsets(self.sizes)[:-1]]
+
+    def each(self) -> Iterator[tuple[Design, Floats]]:
+        """The design and the (m, k) readings of each block."""
+        rows, entries = offsets(self.sizes), offsets(self.sizes * self.widths)
+        for b, size in enumerate(self.sizes):
+            y = self.y[entries[b] : entries[b + 1]].reshape(size, -1)
+            yield self.design[rows[b] : rows[b + 1]], y
+
+
+def gather(parts: Sequence[Part], standard: Standard, each_curve: bool = False) -> Blocks:
+    """Gather parts into blocks.
+
+    With ``each_curve``, every curve keeps a column of its own, and no sampling weight.
+    """
+    pieces = []
+    for part in parts:
+        if isinstance(part, Panel):
+            pieces.append(_shared(part, standard, each_curve))
+        elif part.units and (standard.weighted and not each_curve):
+            pieces.append(_apart(standard.curves(part), part.units.weight))
+        elif part.units and part.units.clusters.size and not standard.weighted:
+            pieces += _by_cluster(part, standard, each_curve)
+        else:
+            pieces.append(_apart(standard.curves(part), np.ones(len(part.sizes))))
+    if len(pieces) == 1:
+        return pieces[0]
+    fields = ("sizes", "widths", "counts", "y", "multiplier", "ids")
+    joined: Any = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in fields)
+    units = [piece.units for piece in pieces if piece.units]
+    blocks = Blocks(Design.join([piece.design for piece in pieces]), *joined)
+    return replace(blocks, units=Units.join(units) if units else None)
+
+
+def _apart(curves: Curves, weight: Floats) -> Blocks:
+    """A block for each curve, which counts as so many."""
+    root, sizes = np.sqrt(weight), curves.sizes
+    y, ones = curves.y * root.repeat(sizes), np.ones_like(sizes)
+    return Blocks(curves.design, sizes, ones, weight, y, root, curves.ids, curves.units)
+
+
+def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Blocks]:
+    """A block for each design within each innermost cluster."""
+    example, kind, counts = designs(curves)
+    spare = (counts - curves.sizes[example] - 1) * curves.sizes[example]
+    condensed = (spare >= WORTH_SHARING) & (not each_curve)
+    out = [
+        _shared(panel_of(curves, np.flatnonzero(kind == k)), standard, each_curve)
+        for k in np.flatnonzero(condensed)
+    ]
+    if condensed.all():
+        return out
+    members = np.argsort(kind, kind="stable")
+    members, widths = members[~condensed[kind[members]]], counts[~condensed]
+    first = standard.curves(curves.take(example[~condensed]))
+    rows = np.repeat(ranges(0 * first.sizes, first.sizes), widths.repeat(first.sizes))
+    y = standard.values(curves.y[curves.starts[members][entry_columns(first.sizes, widths)] + rows])
+    columns = np.ones(len(members)), curves.ids[members]
+    return [*out, Blocks(first.design, first.sizes, widths, widths * 1.0, y, *columns, first.units)]
+
+
+def gram_root(gram: Floats, tolerance: float) -> tuple[Floats, Ints]:
+    """R of as few rows as the rank, with R' R = gram, and the columns on which it is triangular."""
+    scale = np.sqrt(gram.diagonal().clip(1e-300))
+    scaled = gram / scale / scale[:, None]
+    np.fill_diagonal(scaled, scaled.diagonal().round())  # or rounding would pick the first pivot
+    upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=tolerance)
+    root = np.empty((rank, len(gram)))
+    root[:, pivots - 1] = np.triu(upper[:rank])
+    return root * scale, pivots[:rank].astype(np.int64) - 1
+
+
+def _shared(panel: Panel, standard: Standard, each_curve: bool) -> Blocks:
+    """One block. More curves than times are condensed to their mean and a root of their scatter."""
+    n, m = len(panel.rows), len(panel.design)
+    if each_curve or n <= m + 1:
+        y, multiplier, ids = standard.values(panel.values(slice(None))).T, np.ones(n), panel.ids
+    else:
+        origin = panel.values(slice(100)).mean(axis=0)
+        step = max(_SLICE // m, n // _MOST_SLICES + 1)
+        slices = InMemory[int](range(0, n, step)).map(partial(_moments, panel, origin, step))
+        moments = slices.total()
+        total, scatter = moments[0], moments[1:]
+        root = gram_root(scatter - np.outer(total, total / n), 1e-15)[0] / standard.scale
+        y = np.column_stack([np.sqrt(n) * standard.values(origin + total / n), root.T])
+        multiplier, ids = np.r_[np.sqrt(n), np.zeros(len(root))], np.full(y.shape[1], -1)
+    sizes, widths, counts = (np.array([x]) for x in (m, y.shape[1], 1.0 * n))
+    design = standard.design(panel.design, sizes)
+    return Blocks(
+        design, sizes, widths, counts, y.ravel(), multiplier, ids, panel.units and panel.units[:1]
+    )
+
+
+def _moments(panel: Panel, origin: Floats, count: int, first: int) -> Floats:
+    """(1 + m, m) the sum and the sum of outer products of some curves, less an origin."""
+    out = np.zeros((1 + len(origin), len(origin)))
+    step = _SLICE // len(origin) + 1
+    for start in range(first, min(first + count, len(panel.rows)), step):
+        gaps = panel.values(slice(start, min(start + step, first + count)))
+        gaps -= origin
+        out[0] += gaps.sum(axis=0)
+        out[1:] += gaps.T @ gaps
+    return out

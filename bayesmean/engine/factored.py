@@ -1,0 +1,91 @@
+"""The curves' own level of the likelihood: their effects and their noise, integrated out."""
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.engine.effects import EffectBlocks
+from bayesmean.engine.matrices import ModelMatrices
+from bayesmean.engine.sums import CrossProducts, Gradient
+from bayesmean.linalg.ragged import Ragged
+from bayesmean.model.hyperparameters import Variances
+
+NOT_ASKED: Floats = np.zeros(1)
+
+
+class Factored:
+    """Blocks with their covariances inverted at one theta.
+
+    Wherever a method takes ``beta`` and ``covariance``, they are views of the posterior of all the
+    coefficients in a row.
+
+    Attributes:
+        whitener, precision: F and Q = F' F.
+        logdets: (b,) log|V| of one curve of each block.
+        leftover, set_aside: the share of r' Q r that compression left, by column and in all.
+    """
+
+    def __init__(self, matrices: ModelMatrices, variances: Variances) -> None:
+        self.matrices, self.variances = matrices, variances
+        self._effect = EffectBlocks(matrices.effect, variances.curve)
+        covariance, self.noise = self._effect.covariance, variances.sigma2 * matrices.noise
+        covariance.data[matrices.diagonal] += self.noise
+        self.whitener, self.logdets = covariance.whitener()
+        self.precision = self.whitener.T @ self.whitener
+        self.leftover, self.set_aside = NOT_ASKED, 0.0
+        if rest := matrices.compression:
+            self.logdets += rest.dropped * np.log(variances.sigma2) - rest.log_weight
+            self.leftover = rest.squares / variances.sigma2
+            self.set_aside = float(self.leftover.sum())
+
+    def cross_products(self) -> CrossProducts:
+        matrices = self.matrices
+        weighted = self.precision @ matrices.totals
+        gram = matrices.rows.gram(matrices.counted(self.precision))
+        logdet = float(self.logdets.dot(matrices.blocks.counts))
+        return CrossProducts(gram, matrices.rows.collect(weighted.data[:, None]), logdet)
+
+    def quadratic(self, beta: Floats) -> tuple[float, Ragged]:
+        """r' Q r, and alpha."""
+        residuals = self.matrices.residuals(beta)
+        alpha = self.precision @ residuals
+        return float(residuals.data.dot(alpha.data)) + self.set_aside, alpha
+
+    def leverage(self, covariance: Floats) -> Ragged:
+        """H = F X P X' F', for one curve of each block."""
+        fitted = self.matrices.rows.blocks(covariance, self.matrices.sizes)
+        return self.whitener @ fitted @ self.whitener.T
+
+    def restricted(self, covariance: Floats) -> Ragged:
+        """Q - Q X P X' Q: the precision of one curve given all the others."""
+        fitted = self.matrices.rows.blocks(covariance, self.matrices.sizes)
+        return fitted.holding(self.precision.data - (self.precision @ fitted @ self.precision).data)
+
+    def shortfall(self, alpha: Ragged, covariance: Floats) -> Ragged:
+        """W: what the model expects of alpha alpha', less what it is, for each block's curves."""
+        w = self.matrices.counted(self.restricted(covariance))
+        w.data -= (alpha @ alpha.T).data
+        return w
+
+    def gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
+        """In log sigma, then in the curve effect's parameters."""
+        matrices, (quadratic, alpha) = self.matrices, self.quadratic(beta)
+        w = self.shortfall(alpha, covariance).data
+        of_noise = 2 * w[matrices.diagonal].dot(self.noise)
+        if rest := matrices.compression:
+            of_noise += 2 * (rest.dropped @ matrices.blocks.counts - self.set_aside)
+        of_effect, of_polynomial = self._effect.gradient(w)
+        gradient = np.concatenate([[of_noise], of_effect])
+        if not curvature:
+            return Gradient(quadratic, gradient, NOT_ASKED, NOT_ASKED, NOT_ASKED)
+
+        q = np.column_stack(
+            [2 * matrices.per_entry(self.noise) * alpha.data, *self._effect.moves(alpha)]
+        )
+        weighted = self.precision @ Ragged(q, matrices.sizes, alpha.columns * q.shape[1])
+        weighted_q = weighted.data.reshape(q.shape)
+        information, second = q.T @ weighted_q, np.zeros((len(gradient), len(gradient)))
+        information[0, 0] += 4 * self.set_aside
+        second[0, 0] = 2 * of_noise
+        second[1:, 1:] = self.variances.curve.second_derivatives(of_effect, of_polynomial)
+        cross = matrices.rows.collect(matrices.per_row(weighted_q))
+        return Gradient(quadratic, gradient, information, cross, second)

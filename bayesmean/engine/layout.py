@@ -1,0 +1,107 @@
+"""Which coefficient stands where.
+
+A row of the model matrix holds, in this order, its innermost to its outermost cluster's effect,
+each level of a crossed factor, the groups' splines, the smooth covariates' and the constants. Where
+no curve or cluster is in two groups, each group is a view of its own and a row holds only its own
+group's spline. The cost is then linear in the groups.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmean._types import Floats, Ints
+from bayesmean.basis.basis import Basis
+from bayesmean.data.curves import Design
+from bayesmean.linalg.rows import DenseRows, MappedRows, Rows, SparseRows
+from bayesmean.model.mean import Mean
+from bayesmean.model.model import Model
+
+_SMALL = 1e5  # multiplications in X' X, below which sparse rows save nothing
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A model on a basis.
+
+    Attributes:
+        size: N, the number of readings.
+        separate: whether each group is a view of its own.
+        longest: curves with more readings than this are compressed.
+        shared_basis: the basis from whose sites the effects that curves share are interpolated.
+        crossed_levels: how many levels a crossed factor has.
+    """
+
+    model: Model
+    basis: Basis
+    size: int
+    separate: bool
+    longest: int
+    shared_basis: Basis | None = None
+    crossed_levels: int = 0
+
+    @property
+    def views(self) -> int:
+        return self.model.mean.groups if self.separate else 1
+
+    @cached_property
+    def in_view(self) -> Mean:
+        """The terms of the mean that one view holds."""
+        return replace(self.model.mean, groups=1) if self.separate else self.model.mean
+
+    @cached_property
+    def width(self) -> int:
+        """k, the number of the mean's coefficients in a view."""
+        return self.in_view.splines * len(self.basis) + len(self.in_view.constant_terms)
+
+    @property
+    def inner(self) -> int:
+        """How many of those the view has to itself."""
+        return len(self.basis) if self.separate else self.width
+
+    @cached_property
+    def shared_widths(self) -> list[int]:
+        """The number of coefficients of one cluster at each level, then of the crossed factor."""
+        sites = len(self.shared_basis.sites) if self.shared_basis else 0
+        widths = [sites if level.effect else 0 for level in self.model.levels[::-1]]
+        return widths + [sites * self.crossed_levels] * bool(self.model.crossed)
+
+    def loadings(self, design: Design) -> Floats:
+        """(N, terms in a view) the loading of each at each reading."""
+        if self.in_view.groups == 1:
+            return np.hstack([np.ones((len(design), 1)), design.x])
+        return self.in_view.loadings(design)
+
+    def shared_columns(self, t: Floats, crossed: Ints | None = None) -> Floats:
+        """The columns of the shared effects at (N, d) points, with each one's crossed level."""
+        if not self.shared_basis:
+            return np.zeros((len(t), 0))
+        z = self.shared_basis.interpolation(t)
+        columns = [z for level in self.model.levels if level.effect]
+        if self.model.crossed and crossed is not None:
+            members = crossed[:, None] == np.arange(self.crossed_levels)
+            columns.append(DenseRows.of(z).repeated(members * 1.0).matrix)
+        return np.hstack(columns)
+
+    def rows(self, design: Design, per_view: Ints, typical: float) -> Rows:
+        """X for blocks of a typical size: dense where that is no larger than they are."""
+        mean, basis, local = self.in_view, self.basis, self.basis.local(design.t)
+        width = mean.splines * len(basis)
+        small = width <= 2 * typical or self.size * width**2 <= _SMALL
+        if isinstance(local, DenseRows) or self.model.shared or small:
+            matrix = mean.expand(self.loadings(design), local.times(basis.transform[None]))
+            if self.shared_basis:
+                matrix = np.hstack([self.shared_columns(design.t, design.crossed), matrix])
+            return DenseRows(matrix, per_view)
+        index, values, smooth = local.index, local.values, np.array(mean.smooth_covariates, bool)
+        if mean.splines > 1:
+            first = np.uint32(local.size) * np.arange(mean.splines, dtype=np.uint32)
+            own = first[design.group if mean.groups > 1 else 0 * design.group, None]
+            index = np.hstack([index + own, *(index + k for k in first[mean.groups :])])
+            values = np.hstack([values, *(x[:, None] * values for x in design.x.T[smooth])])
+        constants = np.ascontiguousarray(design.x[:, ~smooth])
+        splines = SparseRows(index, values, local.size * mean.splines, per_view)
+        return MappedRows(
+            splines, basis.transform, DenseRows(constants, per_view) if constants.size else None
+        )

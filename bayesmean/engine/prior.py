@@ -1,0 +1,68 @@
+"""One spline's prior on a basis, at tau = 1: its penalty, and what the basis leaves out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import LinAlgError, lapack
+
+from bayesmean._types import Floats
+from bayesmean.basis.basis import Basis
+from bayesmean.model.adaptation import Adaptation
+
+#: The distance from a knot, as a share of their span, at which the smooth process leaves out as
+#: much as white noise of its own scale. It matches the gap's lowest mode to the first wave.
+_FIRST_WAVE = {"line": 0.9, "other": 0.45}
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The precision root' root of a spline's penalised coefficients.
+
+    Attributes:
+        adaptation: None for the kernel (10), whose root is diagonal.
+    """
+
+    root: Floats
+    logdet: float
+    adaptation: Adaptation | None = None
+
+    @staticmethod
+    def of(basis: Basis, adaptation: Adaptation | None = None) -> "Penalty":
+        if adaptation is None:
+            precision = basis.precision[basis.prior.flat_size :]
+            return Penalty(np.diag(np.sqrt(precision)), float(np.log(precision).sum()))
+        places, noise = basis.innovations
+        parts = zip(basis.smooth_parts, np.exp(adaptation.smooth), strict=True)
+        features = np.hstack([noise * adaptation.local_sd(places), *(x * sd for x, sd in parts)])
+        return Penalty.of_features(basis, features, adaptation)[0]
+
+    @staticmethod
+    def of_features(
+        basis: Basis, features: Floats, adaptation: Adaptation
+    ) -> tuple["Penalty", Floats]:
+        """For coefficients that are features @ N(0, I), in sds of (10); and the whitener of those."""
+        upper = np.asarray(np.linalg.qr(features.T, mode="r"), dtype=np.float64)
+        inverse, failed = lapack.dtrtri(upper)
+        if failed:
+            raise LinAlgError("The prior is singular.")
+        root = inverse.T * np.sqrt(basis.precision[basis.prior.flat_size :])
+        return Penalty(
+            root, 2 * float(np.log(np.abs(root.diagonal())).sum()), adaptation
+        ), inverse.T
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return self.root.T @ self.root if self.adaptation else self.root**2
+
+
+def remainder_sd(basis: Basis, adaptation: Adaptation | None, t: Floats) -> Floats:
+    """(q,) the multiple of tau with which the spline wanders between and beyond the knots."""
+    if adaptation is None:
+        return np.ones(len(t))
+    prior, knots = basis.prior, basis.knots
+    reach = _FIRST_WAVE["line" if prior.dims == 1 and not prior.periodic else "other"]
+    waves = (basis.distance(t) / (reach * np.ptp(knots, axis=0).max())) ** 2
+    sd = np.hypot(adaptation.local_sd(t), np.exp(adaptation.smooth[0]) * waves.clip(max=1))
+    beyond = ((t < knots.min(axis=0)) | (t > knots.max(axis=0))).any(axis=1) & (not prior.periodic)
+    return np.asarray(np.maximum(sd, beyond * np.exp(adaptation.beyond)))

@@ -1,0 +1,1 @@
+"""Choosing the variances, the smoothing and the knots."""

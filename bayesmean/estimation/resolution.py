@@ -1,0 +1,154 @@
+"""The one rule for enough knots: what the basis leaves out must be negligible beside the error.
+
+It can leave out three things: the prior's variance between the knots, the part of a compressed
+curve's effect that lies between the sites, and detail in the mean that the residuals still show.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.basis.basis import Basis
+from bayesmean.engine.binned import BinnedResiduals
+from bayesmean.engine.elimination import FactoredBatch
+from bayesmean.engine.factored import Factored
+from bayesmean.engine.likelihood import Conditional
+from bayesmean.estimation.problem import Problem, separable
+from bayesmean.model.mean import Query
+
+T = TypeVar("T")
+
+MOST_KNOTS = 2048
+MOST_COEFFICIENTS = 4096  # in one view
+_MOST_ENTRIES = 50_000_000  # in all views of a matrix
+_MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
+#: The share of the posterior variance that may lie between the knots. The estimate is then within
+#: about as many sds of the exact one. Surfaces converge too slowly for a hundredth.
+_NEGLIGIBLE = {1: 0.01, 2: 0.2, 3: 0.3}
+#: The same for a compressed effect, as a share of the noise in a curve's readings near one knot.
+_OF_NOISE = 0.1
+_EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
+_NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
+
+_UNRESOLVED = (
+    "The mean has finer detail than the limit of {} knots can follow, so it is oversmoothed and "
+    "its band too narrow there. Fit shorter stretches of t, or fewer groups at a time; or use "
+    "curve_effect=None, which for one mean over plain time has a knot at every time."
+)
+
+
+def most_knots(problem: Problem) -> int:
+    """The limit on knots for each spline."""
+    model = problem.model
+    views = model.mean.groups if separable(model, problem.descriptives) else 1
+    surface = model.mean.prior.dims > 1 and not model.independent
+    width = min(MOST_COEFFICIENTS, int(np.sqrt(_MOST_ENTRIES / views)))
+    return min(
+        _MOST_KNOTS_FOR_SURFACE_EFFECT if surface else MOST_KNOTS,
+        width // (model.mean.splines - views + 1),
+    )
+
+
+def refine(
+    problem: Problem,
+    fit: Callable[[Basis, T | None], T],
+    judged: Callable[[T], Conditional],
+    basis: Basis | None = None,
+) -> T:
+    """Fit on a basis, by default of a few knots, and on finer ones until they are enough.
+
+    Args:
+        fit: takes a basis and the fit on the one before.
+        judged: the posterior of a fit that has to be resolved.
+    """
+    candidates, most, found = problem.candidates, most_knots(problem), None
+    count = len(basis.knots) if basis else affordable(problem, _first_count(problem), most)
+    basis = basis or candidates.basis(count)
+    while True:
+        found = fit(basis, found)
+        if candidates.exhausted(count):
+            return found
+        conditional = judged(found)
+        of_mean, of_effects = _shortfalls(conditional, problem)
+        if max(of_mean, of_effects) <= 1:
+            return found
+        if count >= most:
+            if of_mean > 2 and basis.prior.dims == 1:
+                warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=5)
+            return found
+        wanted = count * np.clip(1.25 * max(of_mean, of_effects), 1.5, None if of_mean > 1 else 2)
+        count = affordable(problem, int(wanted), most)
+        basis = candidates.basis(count, partial(_density, conditional))
+
+
+def affordable(problem: Problem, count: int, most: int) -> int:
+    """So many knots within the limit, or one at each point if those are not many more."""
+    if problem.candidates.exhausted(min(max(3 * count // 2, _EXACT), most)):
+        return len(problem.candidates.points)
+    return count if 3 * count < 2 * most else most
+
+
+def _first_count(problem: Problem) -> int:
+    mean, found = problem.model.mean, problem.descriptives
+    if mean.prior.dims > 1:
+        return 100 if not problem.model.independent else 700
+    # A smooth mean's degrees of freedom grow like the fifth root of its readings, and a curve
+    # that is compressed keeps about as many rows as there are knots.
+    count = int(np.clip(7 * (found.size / mean.groups) ** 0.2, 20, 100))
+    return count if problem.longest(20) >= found.longest else 20
+
+
+def _shortfalls(conditional: Conditional, problem: Problem) -> tuple[float, float]:
+    """How many times its knots the basis needs for the mean, and for the curve effect."""
+    posterior, layout = conditional.posterior, conditional.likelihood.layout
+    basis, prior, points = layout.basis, layout.basis.prior, problem.candidates.points
+    t = points[:: 1 + len(points) // (4 * len(basis))]
+    loadings = np.eye(posterior.mean.terms)[posterior.mean.spline_terms]
+    query, values = Query(t, loadings[:: 1 + len(loadings) // 20]), basis.values(t)
+    noise = conditional.variances.sigma2 * len(basis) / problem.descriptives.harmonic_size
+    error = posterior.within(query, values, False).clip(
+        1e-300, noise * posterior.mean.groups / problem.descriptives.n
+    )
+    share = posterior.between(query, values, False) / error
+    of_mean = (share.max() / _NEGLIGIBLE[prior.dims]) ** (
+        prior.dims / (2 * prior.order - prior.dims)
+    )
+    if prior.dims == 1 and conditional.variances.sigma2 > _NOISELESS:
+        cells = conditional.over_batches(_binned).knots_needed(len(basis))
+        of_mean = max(min(of_mean, 4), 2 * cells / len(basis))
+    if layout.longest >= problem.descriptives.longest or not layout.model.effect:
+        return min(of_mean, 4) if prior.dims > 1 else of_mean, 0.0
+    effect, between, sites = conditional.variances.curve, basis.interpolation(t), basis.sites
+    covered = between @ effect(sites[:, None], sites) - 2 * effect(t[:, None], sites)
+    left = (effect(t, t) + (covered * between).sum(axis=1)).mean()
+    return min(of_mean, 4) if prior.dims > 1 else of_mean, float(
+        max(left, 0) / (_OF_NOISE * noise)
+    ) ** 0.25
+
+
+def _density(conditional: Conditional, t: Floats) -> Floats:
+    """How closely the knots should lie, which is as the local bandwidth does."""
+    posterior = conditional.posterior
+    sds = posterior.remainder_sds(t) / np.sqrt(posterior.tau2)[:, None]
+    return np.asarray(sds.max(axis=0) ** (1 / posterior.basis.prior.order))
+
+
+def _binned(batch: FactoredBatch, beta: Floats, covariance: Floats) -> BinnedResiduals:
+    layout, own = batch.matrices.layout, batch.posteriors(beta, covariance)[0][0]
+
+    def of_part(part: Factored) -> BinnedResiduals:
+        matrices = part.matrices
+        if matrices.compression:
+            return matrices.compression.binned
+        noise = part.quadratic(own)[1]
+        noise.data *= part.variances.sigma2
+        squares = (noise @ noise.T).data[matrices.diagonal]
+        binned = BinnedResiduals.empty(layout.model.mean.groups, layout.size)
+        binned.count(matrices.blocks.design, matrices.per_row(noise.data), squares)
+        return binned
+
+    return batch.total(of_part)

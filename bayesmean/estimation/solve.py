@@ -1,0 +1,192 @@
+"""From a problem to its solution: the variances, then the mean's prior, then the band.
+
+The variances are estimated about a loose mean, so that no part of the mean can pass for a random
+effect. Only a lam that is given ties the mean's prior to them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.basis.basis import Basis
+from bayesmean.data.batches import taken_apart
+from bayesmean.data.curves import Curves
+from bayesmean.engine.dense import DensePosterior, Kernel
+from bayesmean.engine.likelihood import Conditional, Likelihood
+from bayesmean.engine.posterior import Posterior
+from bayesmean.engine.state_space import StateSpacePosterior
+from bayesmean.estimation.cross_validation import by_cross_validation, by_gcv
+from bayesmean.estimation.independence import under_independence
+from bayesmean.estimation.one_lam import scan
+from bayesmean.estimation.plain import PlainLikelihood, stand_in
+from bayesmean.estimation.problem import Problem, candidates_of
+from bayesmean.estimation.resolution import MOST_KNOTS, most_knots, refine
+from bayesmean.estimation.search import Optimum, find_variances
+from bayesmean.estimation.smoothing import FEW_READINGS, Smoothing, about, by_marginal_likelihood
+from bayesmean.estimation.solution import Solution
+from bayesmean.linalg.ragged import square_root
+from bayesmean.model.adaptation import Lattice
+from bayesmean.uncertainty.band import calibrate
+from bayesmean.uncertainty.sandwich import meat
+
+Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
+
+_INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands for lam = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A fit on one basis: V's optimum, the loose log taus behind it if any, and the mean's prior."""
+
+    variances: Optimum | None
+    loose: Floats | None
+    smoothing: Smoothing
+
+
+def estimate(
+    problem: Problem, lam: Lam, state_space: bool = True
+) -> tuple[Solution, Likelihood | None]:
+    """Fit a model. ``state_space`` allows the solver that needs all readings in one place.
+
+    Returns:
+        The solution, and its likelihood unless a stand-in served for that.
+    """
+    if lam == 0:
+        solution, likelihood = estimate(problem, "ml", state_space)
+        return _interpolating(problem, solution), likelihood
+    if lam in ("cv", "gcv") and problem.model.mean.lams > 1:
+        raise ValueError(
+            f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
+        )
+    if problem.model.plain and state_space:
+        return _in_state_space(problem, lam), None
+    stage = _in_knot_space(problem, lam)
+    return _solution(problem, stage), stage.smoothing.conditional.likelihood
+
+
+def densely(solution: Solution, curves: Curves) -> Solution:
+    """The same solution with its posterior and likelihood from the textbook formula."""
+    curves = taken_apart(curves) if len(curves.sizes) == 1 else curves
+    model, variances, basis = solution.model, solution.variances, solution.basis
+    if solution.adaptations[0] and basis.prior.dims == 1:
+        basis = candidates_of(model, solution.descriptives).basis(MOST_KNOTS)
+    kernels = [Kernel(*x, basis) for x in zip(variances.tau2, solution.adaptations, strict=True)]
+    dense = DensePosterior(model, variances, kernels, solution.standard.curves(curves))
+    if solution.interpolant is not None:
+        return replace(solution, exact=dense)
+    return replace(solution, exact=dense, deviance=dense.deviance, edf=dense.edf)
+
+
+def _in_knot_space(problem: Problem, lam: Lam) -> Stage:
+    return refine(problem, partial(_on_basis, problem, lam), _fit_of)
+
+
+def _fit_of(stage: Stage) -> Conditional:
+    return stage.smoothing.conditional
+
+
+def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
+    model = problem.model
+    likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
+    spread, loose = under_independence(likelihood)
+    likelihood = replace(likelihood, hyper=problem.hyperparameters(spread))
+    loose, start, earlier = np.log(loose / spread**2) / 2, None, None
+    if before and before.variances:
+        earlier = before.smoothing.centre
+        start = likelihood.hyper.converted(earlier.theta, earlier.likelihood.hyper)[
+            model.mean.lams :
+        ]
+    if not isinstance(lam, str):
+        tied = find_variances(likelihood, lam, start)
+        return Stage(tied, None, Smoothing(tied.result[0], tied.result[0]))
+
+    optimum = None if model.independent else find_variances(likelihood, loose, start)
+    fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
+    if lam == "ml":
+        points = problem.candidates.points
+        lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
+        return Stage(
+            optimum, loose if optimum else None, by_marginal_likelihood(fit, lattice, earlier)
+        )
+    log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
+    chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
+    optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
+    return Stage(optimum, None, _uncertain(optimum.result[0]))
+
+
+def _uncertain(fit: Conditional) -> Smoothing:
+    """A fit whose lam was chosen from the data, with the posterior of its tau."""
+    return about(fit, scan(fit, rescale=False))
+
+
+def _solution(problem: Problem, stage: Stage) -> Solution:
+    smoothing, fit, covariance, moves = stage.smoothing, stage.smoothing.conditional, None, None
+    if stage.variances and not problem.model.independent:
+        covariance = 2 * np.linalg.pinv(stage.variances.curvature, hermitian=True)
+        found = stage.variances.result[1]
+        moves = -fit.precision.flat(fit.precision.solve(found.cross)) @ square_root(covariance)
+    units = problem.descriptives.units
+    nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in smoothing.others]
+    return Solution(
+        fit.likelihood.layout,
+        fit.likelihood.hyper,
+        problem.descriptives,
+        problem.standard,
+        fit.theta,
+        fit.posterior,
+        calibrate(fit, meat(fit), units, smoothing.centre, smoothing.others, moves),
+        fit.deviance,
+        fit.edf,
+        tuple(nodes),
+        stage.loose,
+        covariance,
+    )
+
+
+def _in_state_space(problem: Problem, lam: Lam) -> Solution:
+    """The paper's estimator with a knot at every time. A basis serves for its band alone."""
+    likelihood, size = PlainLikelihood.of(problem), problem.descriptives.size
+    if lam == "ml":
+        best = likelihood.maximise()
+    if lam in ("cv", "gcv") or (
+        lam == "ml" and size <= FEW_READINGS and best.result.edf > size / 2
+    ):
+        chosen = _in_knot_space(problem, lam).smoothing.conditional
+        best = likelihood.at(chosen.likelihood.hyper.log_lam(chosen.theta, size))
+    elif not isinstance(lam, str):
+        best = likelihood.at(np.log([lam]))
+    hyper = problem.hyperparameters(float(np.sqrt(likelihood.sigma2(best.result))))
+    theta = hyper.with_lam(np.zeros(2), best.x, size)
+    variances, order = hyper.variances(theta), problem.model.mean.prior.order
+    exact = StateSpacePosterior(likelihood.series, order, variances.sigma2, variances.tau2[0])
+
+    other, basis, resolved = stand_in(problem, exact, best.result.edf)
+    fit = other.likelihood(other.layout(basis), hyper).at(theta)
+    smoothing = _uncertain(fit) if isinstance(lam, str) and resolved else Smoothing(fit, fit)
+    solution = _solution(problem, Stage(None, None, smoothing))
+    return replace(solution, exact=exact, deviance=best.value, edf=best.result.edf)
+
+
+def _interpolating(problem: Problem, solution: Solution) -> Solution:
+    """The limit lam -> 0, equation (13)."""
+    limit: Posterior
+    if isinstance(solution.exact, StateSpacePosterior):
+        limit = replace(solution.exact, sigma2=1.0, tau2=1e60)
+        edf = float(len(limit.series.t))
+    else:
+        if not problem.candidates.exhausted(most := most_knots(problem)):
+            raise ValueError(
+                f"lam=0 puts a knot at every distinct time, and this model allows {most}. "
+                'Use lam="ml", or curve_effect=None with one mean over plain time.'
+            )
+        layout = problem.layout(problem.candidates.basis(most))
+        fit = problem.likelihood(layout, solution.hyper).at(solution.theta)
+        penalty, seen = fit.precision.penalty.diagonal(), fit.factorisation.products.gram
+        if penalty.any():
+            ratio = np.median(penalty[penalty > 0]) / np.diagonal(seen, axis1=1, axis2=2).mean()
+            fit = fit.with_prior(fit.log_tau + np.log(ratio / _INTERPOLATING) / 2)
+        limit, edf = fit.posterior, fit.edf
+    return replace(solution, interpolant=limit, edf=edf, deviance=np.inf)

@@ -1,1 +1,0 @@
-"""Choosing the hyperparameters and the knots, and calibrating the bands."""

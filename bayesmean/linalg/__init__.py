@@ -1,0 +1,1 @@
+"""Matrices with structure: ragged blocks, sparse rows, block precisions and the Kalman filter."""

@@ -1,0 +1,236 @@
+"""Many small matrices of different shapes, multiplied and inverted block by block.
+
+Each curve has its own block, so a formula for one curve reads the same for all of them at once.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from scipy.linalg import LinAlgError, lapack
+
+from bayesmean._types import Floats, Ints
+
+_BLAS_FROM = 320  # multiplications in a block's product
+_LAPACK_FROM = 72  # rows in a block that is inverted
+
+
+@dataclass(slots=True)
+class Ragged:
+    """Blocks stored one after another, each row by row.
+
+    Attributes:
+        data: the entries, of any C-contiguous shape.
+        rows, columns: (b,) the shape of each block, as it is used.
+        transposed: whether each block is stored as its transpose.
+    """
+
+    data: Floats
+    rows: Ints
+    columns: Ints
+    transposed: bool = False
+
+    @staticmethod
+    def split(matrix: Floats, rows: Ints) -> "Ragged":
+        """Cut a vector or a matrix into blocks of so many rows."""
+        columns = np.empty(len(rows), np.int64)
+        columns.fill(1 if matrix.ndim == 1 else matrix.shape[1])  # np.full is slow for few blocks
+        return Ragged(matrix.ravel(), rows, columns)
+
+    @property
+    def T(self) -> "Ragged":
+        return Ragged(self.data, self.columns, self.rows, not self.transposed)
+
+    def holding(self, data: Floats) -> "Ragged":
+        """Blocks of the same shapes with other entries."""
+        return Ragged(data, self.rows, self.columns, self.transposed)
+
+    def __matmul__(self, other: "Ragged") -> "Ragged":
+        a, b, rows, columns = self.data.ravel(), other.data.ravel(), self.rows, other.columns
+        product = _multiply(a, b, rows, self.columns, columns, self.transposed, other.transposed)
+        return Ragged(product, rows, columns)
+
+    def stacked(self) -> Floats:
+        """Blocks of equal width as one matrix."""
+        return self.data.reshape(-1 if self.columns[0] else self.rows.sum(), self.columns[0])
+
+    def paired(self, other: Floats) -> Floats:
+        """(b, q) the product of each column of each block with the same of a stacked matrix."""
+        ones = Ragged.split(np.ones(len(other)), self.rows)
+        return (ones.T @ self.holding(self.stacked() * other)).stacked()
+
+    def whitener(self) -> tuple["Ragged", Floats]:
+        """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
+        out, logdets, large = _whiten(self.data, self.rows, _LAPACK_FROM)
+        for block, first, m in large.tolist():
+            span = slice(first, first + m * m)
+            inverse, logdets[block] = inverse_root(self.data[span].reshape(m, m))
+            out[span] = inverse.T.ravel()
+        return self.holding(out), logdets
+
+
+def inverse_root(matrix: Floats) -> tuple[Floats, float]:
+    """Upper triangular U with U U' the inverse of a symmetric matrix, and its log determinant."""
+    upper, failed = lapack.dpotrf(np.asfortranarray(matrix.T, dtype=np.float64))
+    logdet = math.nan if failed else 2 * float(np.log(upper.diagonal()).sum())
+    if not math.isfinite(logdet):
+        raise LinAlgError("A covariance matrix is not positive definite.")
+    return lapack.dtrtri(upper, overwrite_c=True)[0], logdet
+
+
+def inverse_roots(matrices: Floats) -> tuple[Floats, float]:
+    """For (C, q, q) matrices, lower triangular F with F' F the inverse, and the total log|.|."""
+    count, size, _ = matrices.shape
+    if count == 1 and size:
+        upper, logdet = inverse_root(matrices[0])
+        return upper.T[None], logdet
+    sizes = np.full(count, size)
+    roots, logdets = Ragged(matrices.ravel(), sizes, sizes).whitener()
+    return roots.data.reshape(matrices.shape), float(logdets.sum())
+
+
+def square_root(matrices: Floats) -> Floats:
+    """The symmetric roots of (..., q, q) covariances, which rounding moves but little."""
+    values, vectors = np.linalg.eigh(matrices)
+    return np.asarray((vectors * np.sqrt(values.clip(0))[..., None, :]) @ vectors.mT)
+
+
+def quadratic_form(rows: Floats, middle: Floats, joint: bool) -> Floats:
+    """rows @ middle @ rows', or only its diagonal."""
+    half = rows @ middle
+    return half @ rows.T if joint else np.asarray(np.einsum("ik,ik->i", half, rows))
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _multiply(
+    a: Floats, b: Floats, rows: Ints, inner: Ints, columns: Ints, flip_a: bool, flip_b: bool
+) -> Floats:
+    size = 0
+    for block in range(len(rows)):
+        size += rows[block] * columns[block]
+    out = np.empty(size)
+    u = np.uint64  # unsigned indices spare numba its check for negative ones
+    at_a, at_b, at = u(0), u(0), u(0)
+    for block in range(len(rows)):
+        m, k, n = u(rows[block]), u(inner[block]), u(columns[block])
+        if m * k * n >= _BLAS_FROM and k > 1 and not (flip_a and flip_b):
+            left, right = a[at_a : at_a + m * k], b[at_b : at_b + k * n]
+            p, q, s = rows[block], inner[block], columns[block]
+            product = out[at : at + m * n].reshape(p, s)
+            if flip_a:
+                np.dot(left.reshape(q, p).T, right.reshape(q, s), product)
+            elif flip_b:
+                np.dot(left.reshape(p, q), right.reshape(s, q).T, product)
+            else:
+                np.dot(left.reshape(p, q), right.reshape(q, s), product)
+        elif k == 1:
+            for i in range(m):
+                for j in range(n):
+                    out[at + i * n + j] = a[at_a + i] * b[at_b + j]
+        else:
+            a_row, a_step = (u(1), m) if flip_a else (k, u(1))
+            b_column, b_step = (k, u(1)) if flip_b else (u(1), n)
+            for i in range(m):
+                for j in range(n):
+                    total = 0.0
+                    for x in range(k):
+                        total += (
+                            a[at_a + i * a_row + x * a_step] * b[at_b + j * b_column + x * b_step]
+                        )
+                    out[at + i * n + j] = total
+        at_a, at_b, at = at_a + m * k, at_b + k * n, at + m * n
+    return out
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats, Ints]:
+    """Invert the Cholesky factors of the blocks with fewer than ``limit`` rows, row by row.
+
+    The last result has a row for each other block: its number, its first entry and its size.
+    """
+    out, logdets, row = np.zeros(len(data)), np.zeros(len(sizes)), np.empty(limit)
+    large, left = np.empty((len(data) // limit**2, 3), np.int64), 0
+    u = np.uint64
+    at = u(0)
+    for block in range(len(sizes)):
+        m = u(sizes[block])
+        if m < limit:
+            product = 1.0
+            for i in range(m):
+                here = at + i * m
+                pivot = data[here + i]
+                for j in range(i):  # row i of the factor
+                    total = 0.0
+                    for x in range(j + u(1)):
+                        total += out[at + j * m + x] * data[here + x]
+                    row[j] = total
+                    pivot -= total * total
+                if not 0 < pivot < np.inf:
+                    raise LinAlgError("A curve's covariance matrix is not positive definite.")
+                scale = 1.0 / np.sqrt(pivot)
+                for j in range(i):  # row i of its inverse
+                    weight = row[j] * scale
+                    for x in range(j + u(1)):
+                        out[here + x] -= weight * out[at + j * m + x]
+                out[here + i] = scale
+                product *= scale
+                if not 1e-100 < product < 1e100:
+                    logdets[block], product = logdets[block] - 2 * np.log(product), 1.0
+            logdets[block] -= 2 * np.log(product)
+        else:
+            large[left, 0], large[left, 1], large[left, 2] = block, at, m
+            left += 1
+        at += m * m
+    return out, logdets, large[:left]
+
+
+@njit(cache=True, nogil=True)
+def pairs(sizes: Ints) -> tuple[Ints, Ints]:
+    """The row and column, counted through all blocks, of each entry of their lower triangles."""
+    count = 0
+    for m in sizes:
+        count += m * (m + 1) // 2
+    left, right = np.empty(count, np.int64), np.empty(count, np.int64)
+    first, at = 0, 0
+    for m in sizes:
+        for i in range(m):
+            for j in range(i + 1):
+                left[at], right[at] = first + i, first + j
+                at += 1
+        first += m
+    return left, right
+
+
+@njit(cache=True, nogil=True)
+def symmetric(lower: Floats, sizes: Ints) -> Floats:
+    """The entries of symmetric blocks, from those of their lower triangles."""
+    count = 0
+    for m in sizes:
+        count += m * m
+    out = np.empty(count)
+    u = np.uint64
+    first, at = u(0), u(0)
+    for block in range(len(sizes)):
+        m = u(sizes[block])
+        for i in range(m):
+            for j in range(i + u(1)):
+                out[first + i * m + j] = out[first + j * m + i] = lower[at + j]
+            at += i + u(1)
+        first += m * m
+    return out
+
+
+@njit(cache=True, nogil=True)
+def diagonal(sizes: Ints) -> Ints:
+    """Where the diagonals of square blocks lie among their entries."""
+    count = 0
+    for m in sizes:
+        count += m
+    out = np.empty(count, np.int64)
+    first, at = 0, 0
+    for m in sizes:
+        for i in range(m):
+            out[at + i] = first + i * (m + 1)
+        first, at = first + m * m, at + m
+    return out

@@ -1,0 +1,137 @@
+"""The table of a model's hyperparameters, and the variances that a vector theta of them gives."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.model.effects import CurveEffect, EffectCovariance, effect_parameters
+from bayesmean.model.model import Model
+from bayesmean.model.parameters import Parameter, log_priors, prior_table
+
+#: The least noise, as a share of the standard deviation of y. Less is lost in rounding.
+NOISE_FLOOR = 1e-7
+#: The same beside a random effect, as a share of the residual sd. Less leaves V singular.
+_LEAST_NOISE = 1e-5
+LOG_TAU_BOUNDS = (-40.0, 70.0)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """All that the weak priors know of the data.
+
+    Attributes:
+        spread: the sd of standardised y about a fit that takes the readings as independent.
+        gap: how close neighbouring readings of a curve come, on the unit scale.
+        frequency: about the highest, in radians over the domain, that the distinct times resolve.
+    """
+
+    spread: float
+    gap: float
+    frequency: float
+
+
+@dataclass(frozen=True)
+class Variances:
+    """The model's variances at one theta, for standardised y.
+
+    Attributes:
+        sigma2: of the noise, at weight one.
+        tau2: (lams,) of the splines. The paper's lambda is sigma^2 / (N tau^2).
+        curve: of the curve effect.
+        shared: of the effect of each of `Model.shared`.
+    """
+
+    sigma2: float
+    tau2: Floats
+    curve: EffectCovariance
+    shared: tuple[EffectCovariance, ...] = ()
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """Theta's entries: each tau, sigma, those of the curve effect, then of each shared effect."""
+
+    model: Model
+    scales: Scales
+
+    @cached_property
+    def _sections(self) -> list[list[Parameter]]:
+        model, spread, space = self.model, self.scales.spread, self.model.mean.prior
+        # Flat in tau, until neighbouring times would differ by as much as y itself varies.
+        reach = self.scales.frequency**space.order / spread
+        names = ["tau", *(f"tau_{k}" for k in range(1, model.mean.lams))]
+        taus = [Parameter(name, "tau", "HalfCauchy", reach, 0.0, LOG_TAU_BOUNDS) for name in names]
+        least = max(NOISE_FLOOR / spread, 0.0 if model.independent else _LEAST_NOISE)
+        family = "HalfCauchy" if model.independent else "HalfNormal"
+        sigma = Parameter("sigma", "sigma", family, 1.0, np.log(0.4), (np.log(least), 30.0))  # type: ignore[arg-type]
+        own = [effect_parameters(effect, space, self.scales.gap) for effect in self._effects]
+        shared = [
+            [replace(p, name=f"{level.name}_{p.name}") for p in section]
+            for level, section in zip(model.shared, own[1:], strict=True)
+        ]
+        return [taus, [sigma], own[0], *shared]
+
+    @cached_property
+    def _effects(self) -> list[CurveEffect | None]:
+        return [self.model.effect, *(level.effect for level in self.model.shared)]
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for section in self._sections for parameter in section)
+
+    @cached_property
+    def of_effects(self) -> tuple[slice, ...]:
+        """Where in theta lie the curve effect and each shared one."""
+        ends = np.cumsum([len(section) for section in self._sections]).tolist()
+        return tuple(map(slice, ends[1:], ends[2:]))
+
+    @property
+    def sigma(self) -> int:
+        """Where in theta log sigma lies. The taus come before it, and the rest of V after."""
+        return self.model.mean.lams
+
+    @property
+    def start(self) -> Floats:
+        return np.array([parameter.start for parameter in self.parameters])
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """(2, p) lower and upper."""
+        return np.array([parameter.bounds for parameter in self.parameters]).T
+
+    @cached_property
+    def _priors(self) -> Floats:
+        return prior_table(self.parameters)
+
+    def log_priors(self, theta: Floats) -> Floats:
+        """(3, p) the log prior density of each entry, and its first two derivatives."""
+        return log_priors(theta, self._priors)
+
+    def variances(self, theta: Floats) -> Variances:
+        spread, space = self.scales.spread, self.model.mean.prior
+        curve, *shared = [
+            EffectCovariance(effect, space, theta[where], spread)
+            for effect, where in zip(self._effects, self.of_effects, strict=True)
+        ]
+        sigma2 = math.exp(2 * theta[self.sigma]) * spread**2
+        return Variances(sigma2, np.exp(2 * theta[: self.sigma]) * spread**2, curve, tuple(shared))
+
+    def log_lam(self, theta: Floats, size: int) -> Floats:
+        """(..., lams) the log of the paper's lambda for N readings, from (..., p) thetas."""
+        return 2 * (theta[..., self.sigma, None] - theta[..., : self.sigma]) - math.log(size)
+
+    def with_lam(self, theta: Floats, log_lam: Floats | float, size: int) -> Floats:
+        """Theta with the taus that, at its sigma, give these lambdas."""
+        out = theta.copy()
+        out[: self.sigma] = theta[self.sigma] - (log_lam + math.log(size)) / 2
+        return out
+
+    def converted(self, theta: Floats, other: "Hyperparameters") -> Floats:
+        """The theta that gives the same variances as one of the same model at another spread."""
+        ratio = other.scales.spread / self.scales.spread
+        logged = np.array([p.positive for p in self.parameters])
+        moved = np.where(logged, theta + math.log(ratio), theta * ratio)
+        return np.where([p.role == "length" for p in self.parameters], theta, moved)

@@ -1,1 +1,0 @@
-"""Posteriors and likelihoods at given hyperparameters: dense, state space and knot space."""

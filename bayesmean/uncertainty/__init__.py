@@ -1,0 +1,1 @@
+"""From a posterior at fitted hyperparameters to a band that holds the truth."""

@@ -1,0 +1,164 @@
+"""The covariance of the score X' V^-1 (y - X beta), as the independent units show it.
+
+The model says it is A. A unit with whitened residual r and leverage H shows r r', which has the
+expectation I - H and says little where H is large. So it contributes
+
+    (I - H) r r' (I - H)  +  rho (I - (I - H)^3)
+
+where rho is how much the units of its group are seen to vary, as a multiple of the model's. The
+model's part fills what the residuals lack, and vanishes at every time as the units grow in number.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.curves import offsets
+from bayesmean.engine.elimination import FactoredBatch
+from bayesmean.engine.factored import Factored
+from bayesmean.engine.likelihood import Conditional
+from bayesmean.engine.sums import Additive, by_parent
+from bayesmean.linalg.ragged import Ragged
+
+#: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
+FEWEST_UNITS = 2.7
+
+
+@dataclass(frozen=True)
+class Meat:
+    """That covariance, and how much stands behind it.
+
+    Attributes:
+        views: (views, k, k).
+        support: (J,) the effective number of units behind each term of the mean: n for n equal
+            ones, and near one for a covariate that sets a single unit apart.
+    """
+
+    views: Floats
+    support: Floats
+
+
+@dataclass(frozen=True)
+class _Sums(Additive):
+    """Views of the residuals' part, of what the model expects of it, and of the units' shares.
+
+    Attributes:
+        shares: (views, terms in a view, 2) the sum of each unit's share in the variance of a
+            term's average, and of its square.
+    """
+
+    seen: Floats
+    expected: Floats
+    shares: Floats
+
+
+def meat(conditional: Conditional) -> Meat:
+    """From the curves or their outermost clusters; for a survey, from its design."""
+    layout, factorisation = conditional.likelihood.layout, conditional.factorisation
+    mean, basis, covariance = layout.in_view, layout.basis, conditional.latent[1]
+    values = basis.values(basis.knots[:: 1 + len(basis) // 200])
+    average = np.repeat(values.mean(axis=0, keepdims=True), mean.terms, axis=0)
+    to_mean = covariance[:, :, -layout.width :]
+    directions = to_mean @ mean.expand(np.eye(mean.terms), average).T
+    if layout.model.design_based:
+        return _by_design(conditional, directions)
+    sums = conditional.over_batches(partial(_sums, directions))
+    shares = _by_term(sums.shares, layout.separate)
+    support = shares[:, 0] ** 2 / shares[:, 1].clip(1e-300)
+
+    # Rho compares the two in the variance that they give the groups' means over the domain.
+    splines = to_mean[:, :, : mean.groups * len(basis)].reshape(len(to_mean), -1, len(basis))
+    metric = (splines @ (values.T @ values)).reshape(*to_mean.shape[:2], -1)
+    metric = metric @ splines.reshape(metric.shape).mT
+    seen, expected = ((x * metric).sum(axis=(1, 2)) for x in (sums.seen, sums.expected))
+    rho = (seen / expected.clip(1e-300))[:, None, None]
+    modelled = (factorisation.crossed or factorisation).products.gram
+    enough = support[: layout.model.mean.groups].reshape(len(rho), -1).sum(axis=1) >= FEWEST_UNITS
+    views = np.where(enough[:, None, None], sums.seen + rho * (modelled - sums.expected), modelled)
+    if crossed := factorisation.crossed:
+        # The crossed levels add what the model says of them, and they too are only so many.
+        own = factorisation.products.gram
+        views, of_units = (crossed.forward(crossed.forward(x).mT) for x in (views, modelled))
+        along = conditional.precision.inverse_blocks @ mean.expand(np.eye(mean.terms), average).T
+        first, second = ((along * (x @ along)).sum(axis=(0, 1)) for x in (views, own - of_units))
+        parts = first**2 / (support - 1).clip(1) + second**2 / max(layout.crossed_levels - 1, 1)
+        views, support = views + own - of_units, 1 + (first + second) ** 2 / parts.clip(1e-300)
+    return Meat(views, support)
+
+
+def _by_term(by_view: Floats, separate: bool) -> Floats:
+    """(J, ...) sums for each term of the mean, from (views, terms in a view, ...)."""
+    return np.concatenate([by_view[:, 0], by_view[:, 1:].sum(axis=0)]) if separate else by_view[0]
+
+
+def _sums(directions: Floats, batch: FactoredBatch, beta: Floats, covariance: Floats) -> _Sums:
+    if not batch.steps:
+        return batch.total(partial(_of_curves, directions, beta, covariance))
+    own, view = batch.steps[-1].reduced, batch.matrices.parents[-1]
+    rest = np.eye(covariance.shape[1]) - own.gram @ covariance[view]
+    scores = rest @ (own.moment - own.gram @ beta[view])
+    shares = (directions[view] * (own.gram @ directions[view])).sum(axis=1)
+    parts = scores @ scores.mT, rest @ rest @ own.gram @ rest.mT, np.stack([shares, shares**2], -1)
+    return _Sums(*(by_parent(x, view, len(beta)) for x in parts))
+
+
+def _of_curves(directions: Floats, beta: Floats, covariance: Floats, part: Factored) -> _Sums:
+    matrices, whitener, rest = part.matrices, part.whitener, part.leverage(covariance)
+    rest.data *= -1
+    rest.data[matrices.diagonal] += 1
+    damped = rest @ whitener
+    alpha = damped.T @ (whitener @ matrices.residuals(beta))
+    expected = matrices.counted(damped.T @ (rest @ damped))
+    shares = _shares(directions, part)
+    counted = matrices.blocks.counts[:, None, None] * np.stack([shares, shares**2], axis=-1)
+    grams = matrices.rows.gram(alpha @ alpha.T), matrices.rows.gram(expected)
+    return _Sums(*grams, by_parent(counted, matrices.view, len(beta)))
+
+
+def _shares(directions: Floats, part: Factored) -> Floats:
+    """(b, terms) one curve's share in the variance along each direction."""
+    sizes = part.matrices.sizes
+    white = part.whitener @ Ragged.split(part.matrices.rows.times(directions), sizes)
+    return np.add.reduceat(white.stacked() ** 2, offsets(sizes)[:-1])
+
+
+def _by_design(conditional: Conditional, directions: Floats) -> Meat:
+    """Taylor linearisation, with the sampling units drawn with replacement within their strata.
+
+    A unit that is alone in its stratum is compared with the average of all units. A term's support
+    is one more than its design's degrees of freedom: the units that bear on it, less their strata.
+    """
+    found = conditional.over_batches(partial(_of_sampling_units, directions))
+    stratum, scores, bears = map(np.concatenate, zip(*found, strict=True))
+    counts = np.bincount(stratum)
+    totals = np.zeros((len(counts), scores.shape[1]))
+    np.add.at(totals, stratum, scores)
+    sizes = counts[stratum, None]
+    centred = scores - np.where(sizes > 1, totals[stratum] / sizes, scores.mean(axis=0))
+    centred *= np.sqrt(sizes / (sizes - 1).clip(1))
+    support = [1 + own.sum() - len(np.unique(stratum[own])) for own in bears.T > 0]
+    return Meat((centred.T @ centred)[None], np.array(support, dtype=np.float64))
+
+
+def _of_sampling_units(
+    directions: Floats, batch: FactoredBatch, beta: Floats, covariance: Floats
+) -> list[tuple[Ints, Floats, Floats]]:
+    """Each unit's stratum and score, and how many of its readings load on each term."""
+    layout, found = batch.matrices.layout, []
+    for part in batch.parts:
+        matrices, blocks = part.matrices, part.matrices.blocks
+        assert blocks.units
+        rows = Ragged.split(matrices.rows.times(np.eye(layout.width)[None]), matrices.sizes)
+        alpha = Ragged.split(matrices.per_row(part.quadratic(beta)[1].data), matrices.sizes)
+        loads = np.add.reduceat(
+            1.0 * (layout.loadings(blocks.design) != 0), offsets(blocks.sizes)[:-1]
+        )
+        unit = blocks.units.clusters[:, 0] if blocks.units.clusters.size else blocks.ids
+        found.append((unit, blocks.units.stratum, (alpha.T @ rows).stacked(), loads))
+    unit, stratum, *values = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(unit, kind="stable")
+    firsts = np.flatnonzero(np.diff(unit[order], prepend=-1))
+    scores, loads = (np.add.reduceat(x[order], firsts) for x in values)
+    return [(stratum[order[firsts]], scores, loads)]
