@@ -53,7 +53,7 @@ class Basis(ABC):
     @property
     @abstractmethod
     def smooth_parts(self) -> list[Floats]:
-        """Such matrices for the smooth process and the polynomials of an adaptive prior."""
+        """(F, .) roots of an adaptive prior's smooth process and line, in place of that noise."""
 
     @cached_property
     def cardinal(self) -> Floats:

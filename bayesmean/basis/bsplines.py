@@ -96,14 +96,14 @@ class SplineBasis(Basis):
     def smooth_parts(self) -> list[Floats]:
         """An r-th derivative that is a twice integrated white noise, and one that is a line."""
         (nodes, weights), waves = self._nodes, np.arange(self._derivatives.shape[1])
-        integral = self.innovations[1] * np.sqrt(weights)
+        root = np.sqrt(weights)[:, None]
         if self.prior.periodic:
             harmonics = 1 + waves // 2
             phases = 2 * np.pi * nodes[:, None] * harmonics + np.pi / 2 * (waves % 2)
-            return [integral @ (np.cos(phases) / harmonics**2)]
+            return [root * (np.cos(phases) / harmonics**2)]
         x = (nodes[:, None] - self._z[0]) / np.ptp(self._z)
         cosines = np.cos(np.pi * x * (1 + waves)) / (1 + waves) ** 2
-        return [integral @ cosines, integral @ np.hstack([x**0, np.sqrt(3) * (2 * x - 1)])]
+        return [root * cosines, root * np.hstack([x**0, np.sqrt(3) * (2 * x - 1)])]
 
     def _white_noise(self) -> Floats:
         """Coefficients of orthonormal splines of order r: those that an r-th derivative can be."""
@@ -127,7 +127,7 @@ class SplineBasis(Basis):
         for k in range(1, self.prior.order - deriv if len(beyond) else 0):
             step = (x - inside)[beyond, None] ** k / factorial(k)
             out[beyond] += step * self._derivative(inside[beyond], deriv + k)
-        return out
+        return np.asarray(out)
 
     def _derivative(self, x: Floats, deriv: int) -> Floats:
         coefficients, order = self.transform, 2 * self.prior.order

@@ -52,4 +52,5 @@ class ThinPlateBasis(Basis):
         root, centred = np.sqrt(self.precision[flat:]), self.knots - self.knots.mean(axis=0)
         powers = np.array(exponents(self.prior.order + 1, self.prior.dims)[flat:])
         monomials = (centred[:, None] ** powers).prod(axis=2)
-        return [np.diag(root.min() / root), root[:, None] * (self.cardinal[flat:] @ monomials)]
+        places = self.cardinal[flat:].T
+        return [places * (root.min() / root), places * root @ (places.T @ monomials)]

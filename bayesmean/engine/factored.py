@@ -53,7 +53,8 @@ class Factored:
     def leverage(self, covariance: Floats) -> Ragged:
         """H = F X P X' F', for one curve of each block."""
         fitted = self.matrices.rows.blocks(covariance, self.matrices.sizes)
-        return self.whitener @ fitted @ self.whitener.T
+        # Where the noise is tiny, the whitener would magnify any asymmetry that rounding leaves.
+        return (self.whitener @ fitted @ self.whitener.T).symmetrised()
 
     def restricted(self, covariance: Floats) -> Ragged:
         """Q - Q X P X' Q: the precision of one curve given all the others."""

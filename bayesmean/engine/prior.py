@@ -34,7 +34,8 @@ class Penalty:
             return Penalty(np.diag(np.sqrt(precision)), float(np.log(precision).sum()))
         places, noise = basis.innovations
         parts = zip(basis.smooth_parts, np.exp(adaptation.smooth), strict=True)
-        features = np.hstack([noise * adaptation.local_sd(places), *(x * sd for x, sd in parts)])
+        rough, smooth = adaptation.factors(places)
+        features = np.hstack([noise * rough, *(noise * smooth @ x * sd for x, sd in parts)])
         return Penalty.of_features(basis, features, adaptation)[0]
 
     @staticmethod
@@ -61,8 +62,16 @@ def remainder_sd(basis: Basis, adaptation: Adaptation | None, t: Floats) -> Floa
     if adaptation is None:
         return np.ones(len(t))
     prior, knots = basis.prior, basis.knots
-    reach = _FIRST_WAVE["line" if prior.dims == 1 and not prior.periodic else "other"]
-    waves = (basis.distance(t) / (reach * np.ptp(knots, axis=0).max())) ** 2
-    sd = np.hypot(adaptation.local_sd(t), np.exp(adaptation.smooth[0]) * waves.clip(max=1))
-    beyond = ((t < knots.min(axis=0)) | (t > knots.max(axis=0))).any(axis=1) & (not prior.periodic)
-    return np.asarray(np.maximum(sd, beyond * np.exp(adaptation.beyond)))
+    reach, span = (
+        _FIRST_WAVE["line" if prior.dims == 1 and not prior.periodic else "other"],
+        np.ptp(knots, axis=0).max(),
+    )
+    waves = ((basis.distance(t) / (reach * span)) ** 4).clip(max=1)
+    rough, smooth = adaptation.factors(t) ** 2
+    variance = rough + smooth * np.exp(2 * adaptation.smooth[0]) * waves
+    # Next to the last knot the remainder is still that knot's error in slope, and not yet new.
+    outside = np.linalg.norm(t - t.clip(knots.min(axis=0), knots.max(axis=0)), axis=1) * (
+        not prior.periodic
+    )
+    share = outside / (outside + span / len(knots) ** (1 / prior.dims))
+    return np.asarray(np.sqrt(variance + share * np.exp(2 * adaptation.beyond)))

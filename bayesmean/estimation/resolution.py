@@ -31,6 +31,7 @@ _MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
 _NEGLIGIBLE = {1: 0.01, 2: 0.2, 3: 0.3}
 #: The same for a compressed effect, as a share of the noise in a curve's readings near one knot.
 _OF_NOISE = 0.1
+_MOST_GROWTH = 4  # in one round, since a coarse fit foresees the fine one but roughly
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
 _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
 
@@ -62,18 +63,20 @@ def refine(
     """Fit on a basis, by default of a few knots, and on finer ones until they are enough.
 
     Args:
-        fit: takes a basis and the fit on the one before.
+        fit: takes a basis and the fit on the one before, unless that missed part of the mean.
         judged: the posterior of a fit that has to be resolved.
     """
     candidates, most, found = problem.candidates, most_knots(problem), None
     count = len(basis.knots) if basis else affordable(problem, _first_count(problem), most)
-    basis = basis or candidates.basis(count)
+    basis, resume = basis or candidates.basis(count), False
     while True:
-        found = fit(basis, found)
+        found = fit(basis, found if resume else None)
         if candidates.exhausted(count):
             return found
         conditional = judged(found)
-        of_mean, of_effects = _shortfalls(conditional, problem)
+        of_prior, of_effects = _shortfalls(conditional, problem)
+        of_residuals = _unseen(conditional)
+        of_mean, resume = max(of_prior, of_residuals), not of_residuals
         if max(of_mean, of_effects) <= 1:
             return found
         if count >= most:
@@ -98,7 +101,7 @@ def _first_count(problem: Problem) -> int:
         return 100 if not problem.model.independent else 700
     # A smooth mean's degrees of freedom grow like the fifth root of its readings, and a curve
     # that is compressed keeps about as many rows as there are knots.
-    count = int(np.clip(7 * (found.size / mean.groups) ** 0.2, 20, 100))
+    count = int(np.clip(10 * (found.size / mean.groups) ** 0.2, 20, 100))
     return count if problem.longest(20) >= found.longest else 20
 
 
@@ -117,17 +120,21 @@ def _shortfalls(conditional: Conditional, problem: Problem) -> tuple[float, floa
     of_mean = (share.max() / _NEGLIGIBLE[prior.dims]) ** (
         prior.dims / (2 * prior.order - prior.dims)
     )
-    if prior.dims == 1 and conditional.variances.sigma2 > _NOISELESS:
-        cells = conditional.over_batches(_binned).knots_needed(len(basis))
-        of_mean = max(min(of_mean, 4), 2 * cells / len(basis))
+    of_mean = min(of_mean, _MOST_GROWTH)
     if layout.longest >= problem.descriptives.longest or not layout.model.effect:
-        return min(of_mean, 4) if prior.dims > 1 else of_mean, 0.0
+        return of_mean, 0.0
     effect, between, sites = conditional.variances.curve, basis.interpolation(t), basis.sites
     covered = between @ effect(sites[:, None], sites) - 2 * effect(t[:, None], sites)
     left = (effect(t, t) + (covered * between).sum(axis=1)).mean()
-    return min(of_mean, 4) if prior.dims > 1 else of_mean, float(
-        max(left, 0) / (_OF_NOISE * noise)
-    ) ** 0.25
+    return of_mean, float(max(left, 0) / (_OF_NOISE * noise)) ** 0.25
+
+
+def _unseen(conditional: Conditional) -> float:
+    """How many times its knots the basis needs for detail in the residuals; zero for none."""
+    basis = conditional.likelihood.layout.basis
+    if basis.prior.dims > 1 or conditional.variances.sigma2 < _NOISELESS:
+        return 0.0
+    return 2 * conditional.over_batches(_binned).knots_needed(len(basis)) / len(basis)
 
 
 def _density(conditional: Conditional, t: Floats) -> Floats:

@@ -1,13 +1,14 @@
 """The prior of the mean, chosen at a given V, and how uncertain that choice is."""
 
-import os
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Penalties
-from bayesmean.estimation.adaptive import Search, adapt
+from bayesmean.estimation.adaptive import adapt
 from bayesmean.estimation.one_lam import (
     Scan,
     best_multiple,
@@ -21,7 +22,9 @@ from bayesmean.uncertainty.nodes import nodes
 
 FEW_READINGS = 400  # up to which a fit can end on the interpolant by chance
 _FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
-GAIN = float(os.environ.get("GAIN", 2.0))
+#: Its priors keep each part of an adaptive prior off zero, which costs about 7 in deviance where
+#: the mean is straight. It is taken once it has made up for all but this much.
+_UNNEEDED = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,21 @@ class Smoothing:
 
     Attributes:
         centre: the fit under the prior in the middle of that posterior.
-        others: the log taus and the penalties of each; none where lam was given.
+        others: gives the log taus and the penalties of each; none where lam was given.
     """
 
     conditional: Conditional
     centre: Conditional
-    others: list[tuple[Floats, Penalties]] = field(default_factory=list)
+    others: Callable[[], list[tuple[Floats, Penalties]]] = list
 
 
 def by_marginal_likelihood(
     loose: Conditional, lattice: Lattice | None, before: Conditional | None
 ) -> Smoothing:
-    """The kernel (10) or, given a lattice, an adaptive prior if the data ask for one."""
+    """The kernel (10) or, given a lattice, an adaptive prior if the data ask for one.
+
+    The band allows for the adaptive priors either way, since the data may ask too faintly.
+    """
     likelihood = loose.likelihood
     rescale, size = likelihood.layout.model.independent, likelihood.layout.size
     found = scan(loose, rescale)
@@ -49,35 +55,30 @@ def by_marginal_likelihood(
     if rescale and size <= FEW_READINGS and plain.edf > size / 2:
         found = off_the_interpolant(found)
         plain = loose.with_prior(found.best)
-    flexible = None
+    flexible, multiple = None, best_multiple(plain) if rescale else 1.0
     if lattice and len(likelihood.plain[0].root) >= _FEWEST_WIGGLES:
-        likely = _posterior(plain, found, best_multiple(plain) if rescale else 1.0)[0]
-        flexible = adapt(Search(plain, likely, lattice, rescale), before)
-    if not flexible:
-        return _rescaled(_with_one_lam(loose, plain, found), rescale)
-    search, best = flexible
-    fit = best.result
-    if not search.step and profiled(plain, rescale) - profiled(fit, rescale) < GAIN:
-        fit = loose.with_prior(floored(loose, found).best)
-    return _rescaled(Smoothing(fit, best.result, search.others(best)), rescale)
-
-
-def _with_one_lam(loose: Conditional, plain: Conditional, found: Scan) -> Smoothing:
+        likely = _posterior(plain, found, multiple)[0]
+        flexible = adapt(plain, likely, lattice, before)
+    if flexible:
+        search, best = flexible
+        adapted = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
+        if search.step or profiled(adapted.centre, rescale) < profiled(plain, rescale) + _UNNEEDED:
+            return _rescaled(adapted, rescale)
     if (wider := floored(loose, found)) is not found:
         found, plain = wider, loose.with_prior(wider.best)
-    return about(
-        plain, found, best_multiple(plain) if loose.likelihood.layout.model.independent else 1.0
+    chosen = (
+        Smoothing(plain, adapted.centre, adapted.others)
+        if flexible
+        else about(plain, found, multiple)
     )
+    return _rescaled(chosen, rescale)
 
 
 def about(plain: Conditional, found: Scan, multiple: float = 1.0) -> Smoothing:
     """A fit with the kernel (10), with the posterior of its taus that a scan gives."""
     centre, sd = _posterior(plain, found, multiple)
-    return Smoothing(
-        plain,
-        plain.with_prior(centre),
-        [(x, plain.penalties) for x in nodes(centre, np.diag(sd**2))],
-    )
+    others = [(x, plain.penalties) for x in nodes(centre, np.diag(sd**2))]
+    return Smoothing(plain, plain.with_prior(centre), others.copy)
 
 
 def _posterior(plain: Conditional, found: Scan, multiple: float) -> Floats:
@@ -98,8 +99,6 @@ def _rescaled(found: Smoothing, rescale: bool) -> Smoothing:
     shift = max(
         np.log(best_multiple(fit)) / 2, hyper.bounds[0, hyper.sigma] - fit.theta[hyper.sigma]
     )
-    others = [(log_tau + shift, penalties) for log_tau, penalties in found.others]
     fit = fit.likelihood.at(fit.theta + shift, fit.penalties)
-    return Smoothing(
-        fit, fit.with_prior(found.centre.log_tau + shift, found.centre.penalties), others
-    )
+    centre = fit.with_prior(found.centre.log_tau + shift, found.centre.penalties)
+    return Smoothing(fit, centre, lambda: [(x + shift, own) for x, own in found.others()])

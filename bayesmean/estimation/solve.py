@@ -129,7 +129,8 @@ def _solution(problem: Problem, stage: Stage) -> Solution:
         found = stage.variances.result[1]
         moves = -fit.precision.flat(fit.precision.solve(found.cross)) @ square_root(covariance)
     units = problem.descriptives.units
-    nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in smoothing.others]
+    others = smoothing.others()
+    nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in others]
     return Solution(
         fit.likelihood.layout,
         fit.likelihood.hyper,
@@ -137,7 +138,7 @@ def _solution(problem: Problem, stage: Stage) -> Solution:
         problem.standard,
         fit.theta,
         fit.posterior,
-        calibrate(fit, meat(fit), units, smoothing.centre, smoothing.others, moves),
+        calibrate(fit, meat(fit), units, smoothing.centre, others, moves),
         fit.deviance,
         fit.edf,
         tuple(nodes),

@@ -60,6 +60,11 @@ class Ragged:
         ones = Ragged.split(np.ones(len(other)), self.rows)
         return (ones.T @ self.holding(self.stacked() * other)).stacked()
 
+    def symmetrised(self) -> "Ragged":
+        """The average of each square block and its transpose, in place."""
+        _symmetrise(self.data, self.rows)
+        return self
+
     def whitener(self) -> tuple["Ragged", Floats]:
         """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
         out, logdets, large = _whiten(self.data, self.rows, _LAPACK_FROM)
@@ -219,6 +224,17 @@ def symmetric(lower: Floats, sizes: Ints) -> Floats:
             at += i + u(1)
         first += m * m
     return out
+
+
+@njit(cache=True, nogil=True)
+def _symmetrise(data: Floats, sizes: Ints) -> None:
+    first = 0
+    for m in sizes:
+        for i in range(m):
+            for j in range(i):
+                below, above = first + i * m + j, first + j * m + i
+                data[below] = data[above] = (data[below] + data[above]) / 2
+        first += m * m
 
 
 @njit(cache=True, nogil=True)

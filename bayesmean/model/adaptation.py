@@ -2,24 +2,22 @@
 
 Under (10) the r-th derivative of the mean is tau times white noise. Under an adaptive prior it is
 
-    tau * (exp(h(t)) * white noise + exp(a) * a smooth process + exp(b) * a line)
+    tau * exp(c(t)) * (exp(h(t)) * white noise + exp(a) * a smooth process + exp(b) * a line)
 
-where h is a random walk over a few nodes. The first part lets the roughness change along the
-curve. The others let a mean be large in its broad shape and yet smooth in its detail.
+The random walk h lets the roughness change along the curve. The smooth parts let a mean be large
+in its broad shape and yet have little detail. The factor c is zero, or else follows how closely
+the times lie, as if the prior held on their ranks.
 """
 
+import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
 from bayesmean._types import Floats
 
-_NODES = {
-    1: int(__import__("os").environ.get("NODES", 24)),
-    2: 6,
-    3: 3,
-}  # of h on each axis, by dimension; more gained nothing in simulations
+_NODES = {1: 24, 2: 6, 3: 3}  # of h on each axis, by dimension; 40 on a line gained nothing
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Lattice:
         return Lattice(tuple(axes), periodic)
 
     def __len__(self) -> int:
-        return int(np.prod([len(axis) for axis in self.axes]))
+        return math.prod(map(len, self.axes))
 
     def weights(self, t: Floats) -> Floats:
         """(q, nodes) the map from h at the nodes to h at (q, d) points."""
@@ -57,15 +55,30 @@ class Lattice:
             out = (out[:, :, None] * hats[:, None]).reshape(len(t), -1)
         return out
 
-    def roughness(self) -> Floats:
-        """(nodes, nodes) the sum of h's squared steps, as a quadratic form."""
-        eyes, total = [np.eye(len(axis)) for axis in self.axes], np.zeros((len(self), len(self)))
-        for k, eye in enumerate(eyes):
-            steps = eye - np.roll(eye, 1, axis=0) if self.periodic else np.diff(eye, axis=0)
-            total += reduce(
-                lambda a, b: np.kron(a, b), [*eyes[:k], steps.T @ steps, *eyes[k + 1 :]]
-            )
-        return total
+    def crowding(self) -> Floats:
+        """(nodes,) how much closer than on average the nodes lie, as a log.
+
+        Times are read closely where the mean moves fast. With c at r - 1/2 times this, the mean is
+        equally rough all along the rank of time.
+        """
+        logs = [-np.log(np.gradient(x)) if len(x) > 1 else np.zeros(1) for x in self.axes]
+        total = reduce(lambda a, b: np.add.outer(a, b), logs).ravel() / len(logs)
+        return np.asarray(total - total.mean())
+
+    def walk(self) -> Floats:
+        """(nodes, nodes - 1) the map from standard normals to an h with steps of one sd."""
+        return _walk(tuple(map(len, self.axes)), self.periodic)
+
+
+@cache
+def _walk(shape: tuple[int, ...], periodic: bool) -> Floats:
+    eyes, squared_steps = [np.eye(count) for count in shape], np.zeros(())
+    for k, eye in enumerate(eyes):
+        steps = eye - np.roll(eye, 1, axis=0) if periodic else np.diff(eye, axis=0)
+        factors = [*eyes[:k], steps.T @ steps, *eyes[k + 1 :]]
+        squared_steps = squared_steps + reduce(lambda a, b: np.kron(a, b), factors)
+    values, vectors = np.linalg.eigh(squared_steps)
+    return np.asarray(vectors[:, 1:] / np.sqrt(values[1:]))
 
 
 @dataclass(frozen=True)
@@ -74,8 +87,8 @@ class Adaptation:
 
     Attributes:
         smooth: a and b; a cycle has no line.
-        lattice, local: the nodes of h and its values there, which average zero. A prior that
-            adapts across scales alone has one node.
+        lattice: the nodes of c and h.
+        warp, local: c and h at those nodes. Each averages zero.
         step: the standard deviation of h's steps.
         beyond: the log multiple of tau that holds beyond the data, where nothing shows how smooth
             the mean is. It restores the tau of the kernel (10).
@@ -83,10 +96,18 @@ class Adaptation:
 
     smooth: Floats
     lattice: Lattice
+    warp: Floats
     local: Floats
     step: float
     beyond: float
 
-    def local_sd(self, t: Floats) -> Floats:
-        """(q,) exp(h) at (q, d) points."""
-        return np.exp(self.lattice.weights(t) @ self.local)
+    @property
+    def varies(self) -> bool:
+        """Whether the prior changes along the curve."""
+        return bool(self.step or self.warp.any())
+
+    def factors(self, t: Floats) -> Floats:
+        """(2, q) exp(c + h) and exp(c) at (q, d) points: the rough and the smooth parts' factors."""
+        if not self.varies:
+            return np.ones((2, len(t)))
+        return np.exp([self.warp + self.local, self.warp] @ self.lattice.weights(t).T)

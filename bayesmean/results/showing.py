@@ -36,7 +36,7 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
 
 def roughness(fit: Record, t: Any) -> xr.DataArray:
     grid, adaptation = fit.estimand.grid(t), fit.solution.adaptations[0]
-    values = adaptation.local_sd(grid.t) if adaptation else np.ones(len(grid.t))
+    values = adaptation.factors(grid.t)[0] if adaptation else np.ones(len(grid.t))
     labelled = grid.label({"roughness": values}, {})["roughness"]
     return labelled.assign_attrs(long_name=f"roughness of {fit.estimand.name}")
 

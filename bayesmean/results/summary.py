@@ -109,15 +109,15 @@ def prior_in_words(fit: Record) -> str:
     adaptation = fit.solution.adaptations[0]
     if adaptation is None:
         return "the kernel (10), with one lam"
-    return "adapted across scales" + " and along the curve" * bool(adaptation.step)
+    return "adapted across scales" + " and along the curve" * adaptation.varies
 
 
 def _roughest(fit: Record) -> str:
     adaptation, axes = fit.solution.adaptations[0], fit.schema.axes
-    if adaptation is None or adaptation.local.max() < np.log(_ROUGH):
+    if adaptation is None or (local := adaptation.warp + adaptation.local).max() < np.log(_ROUGH):
         return ""
     nodes = adaptation.lattice.axes
-    top = np.unravel_index(adaptation.local.argmax(), [len(own) for own in nodes])
+    top = np.unravel_index(local.argmax(), [len(own) for own in nodes])
     places = [
         f"{axis.name} {_time(axis.unscale([own[k] % 1 if axis.periodic else own[k]])[0], axis.length)}"
         for axis, own, k in zip(axes, nodes, top, strict=True)

@@ -67,6 +67,7 @@ def write_adaptation(found: Adaptation | None) -> dict[str, Any] | None:
     return {
         "smooth": found.smooth,
         "nodes": found.lattice.axes,
+        "warp": found.warp,
         "local": found.local,
         "step": found.step,
         "beyond": found.beyond,
@@ -77,7 +78,9 @@ def read_adaptation(stored: dict[str, Any] | None, prior: SplinePrior) -> Adapta
     if stored is None:
         return None
     lattice = Lattice(tuple(stored["nodes"]), prior.periodic)
-    return Adaptation(stored["smooth"], lattice, stored["local"], stored["step"], stored["beyond"])
+    return Adaptation(
+        stored["smooth"], lattice, *(stored[key] for key in ("warp", "local", "step", "beyond"))
+    )
 
 
 def _of_level(level: Level) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayesmean.estimation.calibration import lam_posterior
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import minimize_scalar
@@ -67,7 +66,7 @@ def test_p_value_is_the_level_at_which_the_simultaneous_band_touches_zero():
     )
 
 
-def test_band_of_a_line_blends_the_model_with_the_cr2_sandwich():
+def test_band_of_a_line_is_the_sandwich_filled_by_the_model():
     rng = np.random.default_rng(0)
     curve, t = np.repeat(np.arange(9), 4), rng.random(36)
     y = 3 * t * rng.normal(size=9)[curve] + rng.normal(0, 0.3, 36)
@@ -75,39 +74,49 @@ def test_band_of_a_line_blends_the_model_with_the_cr2_sandwich():
 
     x = np.column_stack([np.ones(36), t])
     bread = np.linalg.inv(x.T @ x)
-    residuals, meat = y - x @ bread @ x.T @ y, 0
+    residuals, seen, expected = y - x @ bread @ x.T @ y, 0, 0
     for own in curve == np.arange(9)[:, None]:
-        values, vectors = np.linalg.eigh(np.eye(4) - x[own] @ bread @ x[own].T)
-        score = x[own].T @ (vectors / np.sqrt(values)) @ vectors.T @ residuals[own]
-        meat = meat + np.outer(score, score)
-    model, seen = (((x @ m) * x).sum(axis=1) for m in (bread, bread @ meat @ bread))
-    expected = (model * seen.sum() / model.sum() + seen) / 2
-    assert_allclose(fit.band(t)["sd"] ** 2, expected, rtol=2e-3)
+        rest = np.eye(4) - x[own] @ bread @ x[own].T
+        score = x[own].T @ rest @ residuals[own]
+        seen, expected = (
+            seen + np.outer(score, score),
+            expected + x[own].T @ rest @ rest @ rest @ x[own],
+        )
+    rho = np.trace(bread @ seen) / np.trace(bread @ expected)
+    covariance = x @ bread @ (seen + rho * (x.T @ x - expected)) @ bread @ x.T
+    assert_allclose(fit.vcov(t), covariance, atol=1e-5 * covariance.max())
 
 
-def test_one_decomposition_gives_the_posterior_at_every_lam():
-    fit = bm.fit(bm.simulate(40, 5, seed=0), **COLUMNS)
-    solution = fit._record.solution
-    likelihood = fit._problem().likelihood(solution.model, solution.basis)
-    here = likelihood.at(solution.theta)
-    spectrum, shifts = Spectrum.of(here, here.penalty > 0), np.array([-3.0, 0.5, 2.0])
-    others = [likelihood.at(solution.theta + s * np.eye(len(solution.theta))[0]) for s in shifts]
+def test_with_many_curves_the_band_is_that_of_the_column_means_at_every_time():
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 41)
+    pulse = 2 * np.exp(-(((t - 0.5) / 0.07) ** 2))
+    y = pulse * rng.normal(1, 0.5, (1000, 1)) + rng.normal(0, 0.1, (1000, 1))
+    y += rng.normal(0, 0.01, y.shape)
+    assert_allclose(bm.fit(y, t=t).band(t)["sd"], stats.sem(y), rtol=0.08)
+
+
+def conditional_of(fit):
+    return fit._record.kept("a test").likelihood.at(fit._record.solution.theta)
+
+
+@pytest.mark.parametrize("group", [None, "arm", "phase"])
+def test_one_decomposition_gives_the_likelihood_at_every_lam(group):
+    data = bm.simulate(40, 5, seed=0).assign(arm=lambda d: d.curve % 2, phase=lambda d: d.index % 2)
+    here = conditional_of(bm.fit(data, **COLUMNS, group=group, adaptive=False))
+    spectrum, shifts = Spectrum.of(here), np.array([-3.0, 0.5, 2.0])
+    others = [here.likelihood.at(here.theta - s / 2 * np.eye(len(here.theta))[0]) for s in shifts]
     assert_allclose(here.deviance + spectrum.deviances(shifts, False), [o.deviance for o in others])
-    assert_allclose(here.edf + spectrum.edf_change(shifts), [o.edf for o in others])
-    assert_allclose(spectrum.roughness(shifts), [o.roughness for o in others])
-    weights = np.array([0.2, 0.5, 0.3])
-    moments = [o.covariance + np.outer(o.beta - here.beta, o.beta - here.beta) for o in others]
-    averaged = here.covariance + spectrum.scatter(shifts, weights)
-    assert_allclose(averaged, np.tensordot(weights, moments, 1), atol=1e-10)
+    assert_allclose(np.diff(spectrum.edf(shifts)), np.diff([o.edf for o in others]))
+    expected = others[1].deviance - here.deviance, -others[1].derivatives().gradient[0] / 2
+    assert_allclose(spectrum.with_slope(0.5), expected)
 
 
 def test_the_rescaled_deviance_is_the_least_over_sigma():
-    fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
-    theta = fit._record.solution.theta
-    likelihood = fit._problem().likelihood(fit._record.solution.model, fit._record.solution.basis)
-    here = likelihood.at(theta)
-    least = minimize_scalar(lambda x: likelihood.at(theta + np.array([4, x])).deviance, (0, 0.1))
-    found = Spectrum.of(here, here.penalty > 0).deviances(np.array([4.0]), rescale=True)
+    here = conditional_of(bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None))
+    least = minimize_scalar(
+        lambda x: here.likelihood.at(here.theta + x - [2, 0]).deviance, (0, 0.1)
+    )
+    found = Spectrum.of(here).deviances(np.array([4.0]), rescale=True)
     assert_allclose(here.deviance + found, least.fun)
 
 
@@ -122,14 +131,13 @@ def test_between_few_times_the_band_is_a_brownian_bridge_at_the_median_tau():
 
 def test_lam_is_averaged_under_a_flat_prior_on_tau():
     fit = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None)
-    solution = fit._record.solution
-    here = fit._problem().likelihood(solution.model, solution.basis).at(solution.theta)
-    penalised = here.penalty > 0
-    grid, weights = lam_posterior(Spectrum.of(here, penalised), here.penalty[penalised].min())
-    taus = np.linspace(0.2, 5, 200)  # multiples of the fitted tau
-    deviances = np.array([here.with_lam(here.theta[:1] - 2 * np.log(x)).deviance for x in taus])
-    expected = np.average(taus, weights=np.exp((deviances.min() - deviances) / 2))
-    assert weights @ np.exp(-grid / 2) == pytest.approx(expected, rel=0.005)
+    here, logs = conditional_of(fit), np.linspace(-2, 2, 200)  # of multiples of the fitted tau
+    deviances = np.array([here.with_prior(here.log_tau + x).deviance for x in logs])
+    weights = np.exp(logs + (deviances.min() - deviances) / 2)
+    median = np.interp(0.5, (np.cumsum(weights) - weights / 2) / weights.sum(), logs)
+    sd = np.sqrt(np.average((logs - median) ** 2, weights=weights))
+    nodes = np.sort([log_tau[0] - here.log_tau[0] for log_tau, _ in fit._record.solution.nodes])
+    assert_allclose(nodes, [median - sd, median + sd], atol=0.005)
     fixed = bm.fit(bm.datasets.mcycle(), t="times", y="accel", curve=None, lam=fit.lam)
     assert 1.01 < (fit.band()["sd"] / fixed.band()["sd"]).mean() < 1.1
 
@@ -137,22 +145,20 @@ def test_lam_is_averaged_under_a_flat_prior_on_tau():
 def test_uncertain_variances_add_the_spread_of_the_estimates_they_give():
     data = bm.datasets.chickweight()
     fit = bm.fit(data, t="Time", y="weight", curve="Chick", lam=1e-6, curve_effect=Polynomial(1))
-    solution = fit._record.solution
-    likelihood = fit._problem().likelihood(solution.model, solution.basis)
-    best, size = likelihood.at(solution.theta), len(solution.theta)
+    best = conditional_of(fit)
+    likelihood, hyper = best.likelihood, best.likelihood.hyper
 
     def gradient(theta):
-        slope = likelihood.at(theta).derivatives().gradient
-        return slope + solution.model.hyperprior.penalty(theta)[1]
+        return (likelihood.at(theta).derivatives().gradient - 2 * hyper.log_priors(theta)[1])[1:]
 
-    steps = 1e-5 * np.eye(size)[1:]
-    hessian = (
-        np.array([gradient(best.theta + s) - gradient(best.theta) for s in steps])[:, 1:] / 1e-5
+    steps = 1e-5 * np.eye(len(best.theta))[1:]
+    hessian = np.array([gradient(best.theta + s) - gradient(best.theta) for s in steps]) / 1e-5
+    moves = (
+        np.array([likelihood.at(best.theta + s).beta - best.beta for s in steps])[:, 0, :, 0] / 1e-5
     )
-    steps[0, 0] = 2e-5
-    moves = np.array([likelihood.at(best.theta + s).beta - best.beta for s in steps]) / 1e-5
     expected = 2 * moves.T @ np.linalg.solve(hessian, moves)
-    assert solution.calibration.added.trace() == pytest.approx(expected.trace(), rel=0.35)
+    added = fit._record.solution.calibration.error.covariance
+    assert 2 * np.vdot(added.left, added.right) == pytest.approx(expected.trace(), rel=0.35)
 
 
 @pytest.mark.parametrize("same", [True, False])
@@ -186,11 +192,8 @@ def test_binned_rows_calibrate_like_the_rows():
     fit = bm.fit(t=t, y=rng.normal(1 + t, 0.1 + t), curve=None, lam=1e3)
     x, ends = np.column_stack([np.ones_like(t), t]), np.array([[1, 0], [1, 1]])
     bread = np.linalg.inv(x.T @ x)
-    grid = np.column_stack([np.ones(50), np.linspace(0, 1, 50)])
-    shares = bread, bread @ (x.T * (0.1 + t) ** 2) @ x @ bread
-    model, seen = (((ends @ m) * ends).sum(1) for m in shares)
-    ratio = np.trace(grid @ shares[1] @ grid.T) / np.trace(grid @ shares[0] @ grid.T)
-    assert_allclose(fit.band([0, 1])["sd"], np.sqrt((ratio * model + seen) / 2), rtol=0.03)
+    seen = ((ends @ bread @ (x.T * (0.1 + t) ** 2) @ x @ bread) * ends).sum(axis=1)
+    assert_allclose(fit.band([0, 1])["sd"], np.sqrt(seen), rtol=0.03)
 
 
 def test_bands_cover_a_known_mean():
@@ -264,7 +267,7 @@ def test_a_covariate_that_few_curves_have_gets_an_honest_interval(rare):
 
 
 def test_a_mean_too_fine_for_any_basis_still_allows_for_the_curves(monkeypatch):
-    monkeypatch.setattr("bayesmean.estimation.solve.MOST_KNOTS", 60)
+    monkeypatch.setattr("bayesmean.estimation.resolution.MOST_KNOTS", 60)
     t = np.linspace(0, 1, 900)
     y = 3 * np.sin(200 * t) + levels(40, 1, 0, len(t))
     fit = bm.fit(y, t=t, curve_effect=None)

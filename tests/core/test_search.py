@@ -9,7 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial
-from bayesmean.estimation import newton, refinement
+from bayesmean.estimation import newton, resolution
 
 COLUMNS = {"t": "t", "y": "y", "curve": "curve"}
 
@@ -32,13 +32,25 @@ def test_no_other_optimiser_does_better(name):
         name, ("Days", "Reaction", "Subject")
     )
     fit = bm.fit(getattr(bm.datasets, name)(), t=t, y=y, curve=curve)
-    model, theta = fit._record.solution.model, fit._record.solution.theta
-    likelihood = fit._problem().likelihood(model, fit._record.solution.basis)
+    solution, likelihood = fit._record.solution, fit._record.kept("a test").likelihood
 
     def objective(x):
-        return likelihood.at(x).deviance + model.hyperprior.penalty(x)[0]
+        theta = np.append(solution.loose, x)
+        return likelihood.at(theta).deviance - 2 * solution.hyper.log_priors(theta)[0].sum()
 
-    assert objective(theta) - minimize(objective, theta, method="BFGS").fun < 0.02
+    found = solution.theta[1:]
+    assert objective(found) - minimize(objective, found, method="BFGS").fun < 0.02
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "arm", "covariates": ["x", bm.smooth("z")]}])
+def test_each_tau_has_the_highest_likelihood_at_the_fitted_variances(options):
+    data = curves(lambda t: np.sin(6 * t), 60, 6, noise=0.8).assign(arm=lambda d: d.curve % 2)
+    data = data.assign(x=np.sin(data.curve), z=np.cos(data.curve))
+    data["y"] += data.z * np.cos(7 * data.t)
+    fit = bm.fit(data, **COLUMNS, adaptive=False, **options)
+    here = fit._record.kept("a test").likelihood.at(fit._record.solution.theta)
+    best = minimize(lambda x: here.with_prior(x).deviance, here.log_tau + 0.3)
+    assert here.deviance - best.fun < 0.005
 
 
 def test_variance_components_are_recovered():
@@ -50,8 +62,8 @@ def test_variance_components_are_recovered():
     ids = np.repeat(np.arange(3000), 6)
     fit = bm.fit(t=t.ravel(), y=y.ravel(), curve=ids, curve_effect=Polynomial(0) + Matern(1.5))
     variances, scale = fit._record.solution.variances, fit._record.solution.standard.scale
-    sd, length = np.exp(variances.processes[0][1])
-    found = [fit.sigma, scale * np.sqrt(variances.polynomial[0, 0]), scale * sd, length]
+    sd, length = np.exp(variances.curve.processes[0][1])
+    found = [fit.sigma, scale * np.sqrt(variances.curve.polynomial[0, 0]), scale * sd, length]
     assert_allclose(found, [0.5, 2, 1.5, 0.2], rtol=0.06)
 
 
@@ -126,7 +138,7 @@ def test_fast_oscillation_is_resolved(n, m, common):
 
 
 def test_running_out_of_knots_is_never_silent(monkeypatch):
-    monkeypatch.setattr(refinement, "MOST_KNOTS", 40)
+    monkeypatch.setattr(resolution, "MOST_KNOTS", 40)
     with pytest.warns(RuntimeWarning, match="finer detail than the limit of 40 knots"):
         bm.fit(curves(lambda t: np.sin(300 * t), 200, 10), **COLUMNS)
 

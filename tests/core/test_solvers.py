@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesmean as bm
-from bayesmean.basis.knots import Candidates
 from bayesmean.effects import Matern, Polynomial, Spline
 from bayesmean.linalg.rows import MappedRows
 
@@ -56,6 +55,10 @@ def study(seed, n=30, most=9, times=None, fewest=1):
     )
 
 
+def likelihood_of(fit):
+    return fit._record.kept("a test").likelihood
+
+
 def gaps(data, t=None, **options):
     """The worst differences from the dense solver: of means and sds, in sds, and of likelihoods."""
     fits = [bm.fit(data, **COLUMNS | options, solver=solver) for solver in ("auto", "dense")]
@@ -76,22 +79,33 @@ def test_state_space_is_exact(order, lam):
 def test_knots_at_the_distinct_times_are_exact(effect, structure):
     seed = EFFECTS.index(effect)
     options = {"curve_effect": effect, "order": 1 + seed % 4, **STRUCTURES[structure]}
-    assert max(gaps(study(seed, times=14), **options)) < 1e-8
+    assert max(gaps(study(seed, times=14), adaptive=False, **options)) < 1e-8
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("effect", [None, "auto"])
+def test_an_adaptive_prior_is_exact_at_the_distinct_times(effect, structure):
+    data = study(0, n=60, times=20)
+    data["y"] += 8 * (data.t > 0.5)
+    options = {"curve_effect": effect, "adaptive": True, **STRUCTURES[structure]}
+    assert bm.fit(data, **COLUMNS, **options).adapted
+    assert max(gaps(data, **options)) < 1e-6
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_fewer_knots_are_within_a_hundredth_of_an_sd(seed):
     structure = list(STRUCTURES.values())[seed % 6]
     options = {"order": 1 + seed % 4, "curve_effect": EFFECTS[1 + seed % 5], **structure}
-    assert gaps(study(seed, n=80), **options)[0] < 0.01
+    assert gaps(study(seed, n=80), adaptive=False, **options)[0] < 0.01
+    # A smooth part bends right up to the last knot, where a natural spline is straight.
+    assert gaps(study(seed, n=80), np.linspace(0.02, 0.98, 25), **options)[0] < 0.03
 
 
 def test_coefficients_are_exact_when_the_rows_are_sparse():
     data, options = study(7, n=60, most=5, times=30), COLUMNS | STRUCTURES["covariates"]
     fits = [bm.fit(data, **options, solver=solver) for solver in ("auto", "dense")]
-    solution = fits[0]._record.solution
-    (stacks,) = fits[0]._problem().likelihood(solution.model, solution.basis).stacks.gather()
-    assert isinstance(stacks[0].rows, MappedRows)
+    (batch,) = likelihood_of(fits[0]).batches.gather()
+    assert isinstance(batch.parts[0].rows, MappedRows)
     bands = [fit.at(dose=2, site="b", age=-1).band(calibrate=False).to_dataarray() for fit in fits]
     assert_allclose(*bands, atol=1e-8)
 
@@ -153,8 +167,8 @@ def test_gradient_agrees_with_finite_differences(effect, kind):
     }[kind]
     fit = bm.fit(data, **COLUMNS, curve_effect=effect, **options)
     solution = fit._record.solution
-    basis = Candidates(solution.model.mean.prior, solution.descriptives).basis(25)
-    likelihood = fit._problem().likelihood(solution.model, basis)
+    problem = fit._record.kept("a test").problem
+    likelihood = problem.likelihood(problem.layout(problem.candidates.basis(25)), solution.hyper)
     theta = solution.theta + np.random.default_rng(0).normal(0, 0.2, len(solution.theta))
     differences = [
         (likelihood.at(theta + step).deviance - likelihood.at(theta - step).deviance) / 2e-5
@@ -163,27 +177,25 @@ def test_gradient_agrees_with_finite_differences(effect, kind):
     assert_allclose(likelihood.at(theta).derivatives().gradient, differences, rtol=1e-5, atol=1e-4)
 
 
-def test_sensitivity_is_the_derivative_of_beta():
-    fit = bm.fit(study(4, times=10), **COLUMNS)
-    solution = fit._record.solution
-    likelihood = fit._problem().likelihood(solution.model, solution.basis)
-    steps = 1e-6 * np.eye(len(solution.theta))[1:]
-    steps[0, 0] = 2e-6  # lam moves with sigma, so that tau stays
+def test_the_cross_products_give_the_derivative_of_beta():
+    fit = bm.fit(study(4, times=10), **COLUMNS, group="arm", covariates=["dose"])
+    theta, likelihood = fit._record.solution.theta, likelihood_of(fit)
     differences = [
-        (likelihood.at(solution.theta + s).beta - likelihood.at(solution.theta - s).beta) / 2e-6
-        for s in steps
+        (likelihood.at(theta + s).beta - likelihood.at(theta - s).beta) / 2e-6
+        for s in 1e-6 * np.eye(len(theta))[1:]
     ]
-    found = likelihood.at(solution.theta).derivatives(curvature=True).sensitivity
-    assert_allclose(found.T, differences, atol=1e-6)
+    here = likelihood.at(theta)
+    found = -here.precision.solve(here.derivatives(curvature=True).cross)
+    assert_allclose(found, np.concatenate(differences, axis=2), atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [{}, {"n": 4, "fewest": 200, "most": 260}], ids=["short", "long"])
+@pytest.mark.usefixtures("always_compress")
 def test_information_is_the_curvature_of_the_quadratic_form(shape):
     """In log sds, the Hessian of y' Pi y is twice the sum of the information and its gradient."""
     fit = bm.fit(study(4, times=10, **shape), **COLUMNS, curve_effect=Spline(1))
-    theta = fit._record.solution.theta
-    likelihood = fit._problem().likelihood(fit._record.solution.model, fit._record.solution.basis)
-    steps = 1e-3 * np.array([[-2, 0, 0], [2, 1, 0], [0, 0, 1]])  # in log tau, sigma and the sd
+    theta, likelihood = fit._record.solution.theta, likelihood_of(fit)
+    steps = 1e-3 * np.eye(3)[1:]  # in log sigma and the log sd
 
     def rise(x):
         return np.array(
@@ -191,7 +203,7 @@ def test_information_is_the_curvature_of_the_quadratic_form(shape):
         )
 
     hessian = np.array([rise(theta + s) - rise(theta - s) for s in steps]) / 4e-6
-    found = steps @ likelihood.at(theta).derivatives(curvature=True).information @ steps.T / 1e-6
+    found = likelihood.at(theta).derivatives(curvature=True).information
     assert_allclose(found, hessian / 2 - np.diag(rise(theta)) / 2e-3, rtol=1e-4, atol=1e-4)
 
 
@@ -199,4 +211,4 @@ def test_a_near_tie_at_the_edge_leaves_the_continuation_exact():
     data = study(6, times=10)
     first = data.index[data.t == data.t.min()]
     data.loc[first[::2], "t"] -= 1e-8
-    assert max(gaps(data, order=4)) < 1e-8
+    assert max(gaps(data, order=4, adaptive=False)) < 1e-8

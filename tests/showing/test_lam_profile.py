@@ -19,11 +19,19 @@ def test_the_profile_and_its_edf_are_those_of_refits(drawn):
         assert float(tick.get_text()) == pytest.approx(crash(lam=place).edf, rel=0.01)
 
 
-def test_the_fitted_lam_is_marked_at_the_top(growth, drawn):
-    ax = growth.plot_lam()
-    lam, height = drawn(ax, "fitted")[0].get_xydata()[0]
+def test_an_adapted_prior_is_profiled_in_its_own_shape(growth, drawn):
+    lam, height = drawn(growth.plot_lam(), "fitted")[0].get_xydata()[0]
+    assert growth.adapted
     assert lam == growth.lam
     assert height == pytest.approx(growth.log_marginal_likelihood, abs=0.01)
+
+
+def test_the_fitted_lam_is_marked_at_the_top(drawn):
+    fit = bm.fit(bm.simulate(40, 6, seed=0), t="t", y="y", curve="curve", adaptive=False)
+    ax = fit.plot_lam()
+    lam, height = drawn(ax, "fitted")[0].get_xydata()[0]
+    assert lam == fit.lam
+    assert height == pytest.approx(fit.log_marginal_likelihood, abs=0.01)
     assert height >= drawn(ax, "profile")[0].get_ydata().max() - 1e-3
     assert not drawn(ax, "highest")
 

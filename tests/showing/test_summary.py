@@ -75,8 +75,8 @@ def test_the_boundary_of_a_surface(surface):
 
 
 def test_answers_from_another_source_are_flagged(growth):
-    other = replace(growth._estimand, estimator=replace(growth._record.solution))
-    assert "PyMC draws" in rows(replace(growth, _estimand=other))["PyMC"]
+    other = growth._record.answered_by(replace(growth._record.solution))
+    assert "PyMC draws" in rows(bm.Fit._of(other))["PyMC"]
     assert "PyMC" not in repr(growth)
 
 
@@ -107,7 +107,7 @@ def test_a_random_line_is_near_lme4s():
 def model_covariance(fit, unit_points):
     solution = fit._record.solution
     pairs = unit_points[:, None], unit_points[None]
-    return solution.model.effect_covariance(solution.variances, *pairs) * solution.standard.scale**2
+    return solution.variances.curve(*pairs) * solution.standard.scale**2
 
 
 @pytest.mark.parametrize("period", [None, 7])

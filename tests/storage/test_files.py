@@ -41,10 +41,14 @@ def path(fit, tmp_path):
     return tmp_path / "fit.nc"
 
 
+def with_another_lam(fit):
+    return bm.Fit._of(replace(fit._record, parts=replace(fit._record.parts, lam=1.0)))
+
+
 def test_the_file_is_ordinary_netcdf(fit, path):
     with xr.open_datatree(path, engine="h5netcdf") as tree:
-        assert tree.attrs["format_version"] == 1
-        np.testing.assert_array_equal(tree["solution/hyperparameters"], fit._record.solution.theta)
+        assert tree.attrs["format_version"] == 2
+        np.testing.assert_array_equal(tree["hyperparameters/values"], fit._record.solution.theta)
 
 
 def test_reading_gives_the_version_and_what_was_written(path):
@@ -71,12 +75,12 @@ def test_other_files_are_refused(path):
 
 def test_newer_files_are_refused(fit, path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(netcdf, "FORMAT_VERSION", 2)
+        later.setattr(netcdf, "FORMAT_VERSION", 3)
         fit.save(path)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         bm.load(path)
-    netcdf.write(path, {"solution": {"kind": "wavelets"}}, {})
-    with pytest.raises(ValueError, match=r"'wavelets'.*Upgrade"):
+    netcdf.write(path, {"wavelets": {}}, {})
+    with pytest.raises(ValueError, match=r"'readings'.*Upgrade"):
         bm.load(path)
 
 
@@ -87,7 +91,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(fit, path, monkeypat
     before = path.read_bytes()
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        replace(fit, _lam_choice=1.0).save(path)
+        with_another_lam(fit).save(path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
 
 
@@ -150,7 +154,7 @@ def test_a_group_that_cannot_be_kept_does_not_hand_its_rights_to_another(fit, pa
 @posix
 def test_a_link_stays_a_link(fit, path):
     (link := path.with_name("latest.nc")).symlink_to(path)
-    replace(fit, _lam_choice=1.0).save(link)
+    with_another_lam(fit).save(link)
     assert (link.is_symlink(), bm.load(path).lam) == (True, 1.0)
 
 
@@ -160,7 +164,7 @@ def test_what_cannot_be_stored_is_refused(fit, path):
         pass
 
     with pytest.raises(ValueError, match="Save the two apart"):
-        replace(fit, _estimand=replace(fit._estimand, estimator=object())).save(path)
+        bm.Fit._of(fit._record.answered_by(object())).save(path)
     homemade = bm.fit(np.random.default_rng(0).random((6, 5)), t=range(5), curve_effect=Homemade())
     with pytest.raises(TypeError, match=r"holds a Homemade.*pickle"):
         homemade.save(path)
