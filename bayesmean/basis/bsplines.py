@@ -114,7 +114,7 @@ class SplineBasis(Basis):
         out = np.zeros_like(gram[:, used])
         if out.size:
             out[used] = inverse_root(gram[used, used])[0]
-        return out
+        return np.asarray(out)
 
     def local(self, t: Floats) -> SparseRows:
         return self._bsplines(t[:, 0], 2 * self.prior.order)

@@ -68,7 +68,7 @@ def _sorted(points: Floats, prior: SplinePrior) -> Floats:
 
 
 def _along_line(points: Floats, count: int, density: Floats | float) -> Floats:
-    """Knots between evenly spaced and at the quantiles, so that sparse and crowded parts get some."""
+    """Knots between evenly spaced and at the quantiles, so that every stretch gets some."""
     steps = np.sqrt(np.diff(points[:, 0])) * density
     steps += steps.mean() / 2
     for _ in range(3):  # a gap can hold no knot, so it must not claim more than one

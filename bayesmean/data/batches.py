@@ -103,7 +103,7 @@ def find_panels(part: Part) -> list[Part]:
 
 
 def designs(curves: Curves) -> tuple[Ints, Ints, Ints]:
-    """A curve with each distinct design and cluster, each curve's number among those, and counts."""
+    """A curve of each distinct design and cluster, each curve's kind, and each kind's count."""
     design = curves.design
     columns = [*design.t.T, design.weight, design.group * 1.0, *design.x.T]
     if design.crossed is not None:

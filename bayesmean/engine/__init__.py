@@ -1,1 +1,1 @@
-"""The likelihood and the posterior at given hyperparameters: on a basis, in state space, densely."""
+"""The likelihood and the posterior at a given theta: on a basis, in state space, densely."""

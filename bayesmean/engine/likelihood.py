@@ -225,6 +225,11 @@ class Conditional:
         """-2 log marginal likelihood."""
         return self.quadratic + self.logdets
 
+    def checked_deviance(self) -> float:
+        """The same from a pass of its own, free of the rounding that `with_prior` hands on."""
+        vars(self).pop("quadratic", None)
+        return self.deviance
+
     def derivatives(self, curvature: bool = False) -> Derivatives:
         """The deviance and its derivatives in theta, in one more pass over the curves."""
         found = self.over_batches(partial(FactoredBatch.gradient, curvature=curvature))

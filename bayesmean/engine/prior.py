@@ -42,7 +42,7 @@ class Penalty:
     def of_features(
         basis: Basis, features: Floats, adaptation: Adaptation
     ) -> tuple["Penalty", Floats]:
-        """For coefficients that are features @ N(0, I), in sds of (10); and the whitener of those."""
+        """For coefficients that are features @ N(0, I) in sds of (10); and their whitener."""
         upper = np.asarray(np.linalg.qr(features.T, mode="r"), dtype=np.float64)
         inverse, failed = lapack.dtrtri(upper)
         if failed:
@@ -74,4 +74,4 @@ def remainder_sd(basis: Basis, adaptation: Adaptation | None, t: Floats) -> Floa
         not prior.periodic
     )
     share = outside / (outside + span / len(knots) ** (1 / prior.dims))
-    return np.asarray(np.sqrt(variance + share * np.exp(2 * adaptation.beyond)))
+    return np.asarray(np.sqrt(variance + share**2 * np.exp(2 * adaptation.beyond)))

@@ -94,7 +94,7 @@ def _check_identified(likelihood: Likelihood, gram: Floats) -> None:
 
 
 def _involved(gram: Floats, whole: Floats) -> Bools:
-    """Which columns take part in a combination that is nothing, beside their whole sums of squares."""
+    """Which columns are in a combination that is nothing beside their whole sums of squares."""
     scale = np.sqrt(np.diagonal(whole, axis1=-2, axis2=-1).clip(1e-20 * whole.max()))
     values, vectors = np.linalg.eigh(gram / scale[..., None] / scale[..., None, :])
     return np.asarray((np.abs(vectors) * (values < _COLLINEAR)[..., None, :]).max(axis=-1) > 1e-4)

@@ -1,7 +1,7 @@
 """The prior of the mean, chosen at a given V, and how uncertain that choice is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesmean.estimation.one_lam import (
     scan,
 )
 from bayesmean.model.adaptation import Lattice
+from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
 
 FEW_READINGS = 400  # up to which a fit can end on the interpolant by chance
@@ -61,17 +62,31 @@ def by_marginal_likelihood(
         flexible = adapt(plain, likely, lattice, before)
     if flexible:
         search, best = flexible
-        adapted = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
-        if search.step or profiled(adapted.centre, rescale) < profiled(plain, rescale) + _UNNEEDED:
-            return _rescaled(adapted, rescale)
-    if (wider := floored(loose, found)) is not found:
-        found, plain = wider, loose.with_prior(wider.best)
-    chosen = (
-        Smoothing(plain, adapted.centre, adapted.others)
-        if flexible
-        else about(plain, found, multiple)
+        wider = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
+        varies = search.step or search.features.warp.any()
+        if varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + _UNNEEDED:
+            return _rescaled(wider, rescale)
+    if (broad := floored(loose, found)) is not found:
+        found, plain = broad, loose.with_prior(broad.best)
+    wider = wider if flexible else about(plain, found, multiple)
+    plain = wider.centre if not rescale and _apart(plain, wider.centre) else plain
+    return _rescaled(replace(wider, conditional=plain), rescale)
+
+
+def _apart(fit: Conditional, other: Conditional) -> bool:
+    """Whether a fit lies more than an sd from another, which the likelihood cannot tell from it.
+
+    The likelihood in tau can be flat down to zero, where a random effect that has the mean's own
+    shape takes that shape over. So its peak is trusted only where the answer does not hang on it.
+    """
+    layout = fit.likelihood.layout
+    values = layout.basis.values(layout.basis.knots[:: 1 + len(layout.basis) // 20])
+    mean = layout.in_view
+    rows = mean.rows(Query(values, np.eye(mean.terms)[mean.spline_terms]), values)
+    variances = (rows @ other.precision.inverse_blocks * rows).sum(axis=2)
+    return bool(
+        np.mean(((rows @ (fit.beta - other.beta))[..., 0] ** 2 / variances).max(axis=1)) > 1
     )
-    return _rescaled(chosen, rescale)
 
 
 def about(plain: Conditional, found: Scan, multiple: float = 1.0) -> Smoothing:

@@ -39,7 +39,7 @@ _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands fo
 
 @dataclass(frozen=True)
 class Stage:
-    """A fit on one basis: V's optimum, the loose log taus behind it if any, and the mean's prior."""
+    """A fit on one basis: V's optimum, any loose log taus behind it, and the mean's prior."""
 
     variances: Optimum | None
     loose: Floats | None
@@ -139,7 +139,7 @@ def _solution(problem: Problem, stage: Stage) -> Solution:
         fit.theta,
         fit.posterior,
         calibrate(fit, meat(fit), units, smoothing.centre, others, moves),
-        fit.deviance,
+        fit.checked_deviance(),
         fit.edf,
         tuple(nodes),
         stage.loose,

@@ -140,6 +140,7 @@ def _crossed_levels(schema: Schema, found: Descriptives) -> int:
     if not 2 <= count <= _MOST_CROSSED // sites:
         raise ValueError(
             f"`crossed` ({schema.crossed_name!r}) needs from 2 to {_MOST_CROSSED // sites} levels "
-            f"here, and has {count:,}. Pass the factor with more levels as `cluster`, and the other as `crossed`."
+            f"here, and has {count:,}. Pass the factor with more levels as `cluster`, "
+            "and the other as `crossed`."
         )
     return count

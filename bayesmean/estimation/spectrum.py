@@ -85,7 +85,7 @@ class Spectrum:
         return lowest(finer, self.deviances(finer, rescale))
 
     def posterior(self, reach: float) -> tuple[float, float]:
-        """The median and the sd of the shift, for a half-Cauchy tau whose scale is at this shift."""
+        """The shift's median and sd, for a half-Cauchy tau whose scale is at this shift."""
 
         def weigh(shifts: Floats) -> Floats:
             log = -(self.deviances(shifts, False) + shifts) / 2 - np.logaddexp(0, reach - shifts)

@@ -29,7 +29,7 @@ class Lattice:
 
     @staticmethod
     def among(points: Floats, periodic: bool) -> "Lattice":
-        """Nodes evenly spaced in the rank of (k, d) distinct points, so that they follow the data."""
+        """Nodes evenly spaced in the rank of (k, d) distinct points."""
         axes = []
         for times in map(np.unique, points.T):
             times = np.append(times, times[0] + 1) if periodic else times
@@ -107,7 +107,7 @@ class Adaptation:
         return bool(self.step or self.warp.any())
 
     def factors(self, t: Floats) -> Floats:
-        """(2, q) exp(c + h) and exp(c) at (q, d) points: the rough and the smooth parts' factors."""
+        """(2, q) exp(c + h) and exp(c) at (q, d) points, for the rough and the smooth parts."""
         if not self.varies:
             return np.ones((2, len(t)))
         return np.exp([self.warp + self.local, self.warp] @ self.lattice.weights(t).T)

@@ -118,9 +118,10 @@ def _roughest(fit: Record) -> str:
         return ""
     nodes = adaptation.lattice.axes
     top = np.unravel_index(local.argmax(), [len(own) for own in nodes])
+    times = (own[k] % 1 if axes[0].periodic else own[k] for own, k in zip(nodes, top, strict=True))
     places = [
-        f"{axis.name} {_time(axis.unscale([own[k] % 1 if axis.periodic else own[k]])[0], axis.length)}"
-        for axis, own, k in zip(axes, nodes, top, strict=True)
+        f"{axis.name} {_time(axis.unscale([u])[0], axis.length)}"
+        for axis, u in zip(axes, times, strict=True)
     ]
     return f"; roughest near {', '.join(places)}. See plot_roughness()."
 

@@ -13,7 +13,7 @@ _signs = cache(hadamard)
 
 
 def nodes(centre: Floats, covariance: Floats, pairs: int = _MOST_PAIRS) -> Floats:
-    """(nodes, p) points with this mean, each one sd off in every direction, in at most so many pairs.
+    """(nodes, p) points with this mean, each one sd off in every direction; at most 2 * pairs.
 
     They have this covariance too if they are more than p. Otherwise some directions move together.
     """

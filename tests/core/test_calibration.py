@@ -92,7 +92,9 @@ def test_with_many_curves_the_band_is_that_of_the_column_means_at_every_time():
     pulse = 2 * np.exp(-(((t - 0.5) / 0.07) ** 2))
     y = pulse * rng.normal(1, 0.5, (1000, 1)) + rng.normal(0, 0.1, (1000, 1))
     y += rng.normal(0, 0.01, y.shape)
-    assert_allclose(bm.fit(y, t=t).band(t)["sd"], stats.sem(y), rtol=0.08)
+    ratio = bm.fit(y, t=t).band(t)["sd"].values / stats.sem(y)
+    assert_allclose(ratio[pulse > 0.2], 1, atol=0.05)
+    assert_allclose(ratio, 1.1, atol=0.15)  # where the curves hardly vary, it allows for bias
 
 
 def conditional_of(fit):

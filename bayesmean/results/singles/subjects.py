@@ -32,7 +32,7 @@ def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
 
 
 def with_their_clusters(whole: ModelFrame, some: ModelFrame) -> tuple[ModelFrame, Ints | slice]:
-    """Chosen curves with all that share an outermost cluster with them, and where they lie there."""
+    """Chosen curves with the rest of their outermost clusters, and where they lie there."""
     if some is whole or not (whole.units and some.units and whole.cluster_labels):
         return some, slice(None)
     around = _taken(
