@@ -72,7 +72,7 @@ class SplineBasis(Basis):
         count = len(self._z)
         if self.prior.periodic:
             x = self._z[0] + (x - self._z[0]) % 1.0
-        index, values = _de_boor((0,) * order, self._padded(order), np.ascontiguousarray(x))
+        index, values = _de_boor((0,) * order, self._padded(order), np.array(x))
         if self.prior.periodic:
             index = (index + np.uint32((1 - order) % count)) % np.uint32(count)
         size = count if self.prior.periodic else count + order - 2

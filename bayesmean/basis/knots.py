@@ -1,7 +1,5 @@
 """Where to put a given number of knots."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from bayesmean._types import Floats
@@ -42,20 +40,40 @@ class Candidates:
         """Whether so many knots stand at every distinct point, which makes the basis exact."""
         return self._complete and count >= len(self.points)
 
-    def basis(self, count: int, density: Callable[[Floats], Floats] | None = None) -> Basis:
+    def basis(self, count: int) -> Basis:
         """The basis on about so many knots."""
-        return basis_on(self.prior, self.knots(count, density))
+        return basis_on(self.prior, self.knots(count))
 
-    def knots(self, count: int, density: Callable[[Floats], Floats] | None = None) -> Floats:
-        """(k, d) about so many of the points. On a line they crowd where ``density`` is high."""
+    def knots(self, count: int) -> Floats:
+        """(k, d) about so many of the points, spread over them all."""
         points = self.points
         if len(points) == 1:
             return np.vstack([points, points + 0.5])
         if count >= len(points):
             return points
+        return _apart(points, count) if self.prior.dims > 1 else _along_line(points, count)
+
+    def between(self, knots: Floats) -> Floats:
+        """Points that lie far from some knots: on a line, the middle one after each knot."""
         if self.prior.dims > 1:
-            return _apart(points, count)
-        return _along_line(points, count, density(points[1:]) if density else 1.0)
+            return self.points[:: 1 + len(self.points) // (4 * len(knots))]
+        t, edges = self.points[:, 0], np.append(knots, self.points[-1])
+        middles = np.interp((edges[1:] + edges[:-1]) / 2, t, np.arange(len(t)))
+        first, last = np.searchsorted(t, edges[:-1], "right"), np.searchsorted(t, edges[1:]) - 1
+        return self.points.take(np.rint(middles + 1e-6).astype(np.int64).clip(first, last), axis=0)
+
+    def refined(self, knots: Floats, factors: Floats, count: int) -> Basis:
+        """The basis on about so many knots. On a line they are denser than some others, after
+        each of those, in proportion to its factor."""
+        if self.prior.dims > 1 or count >= len(self.points):
+            return self.basis(count)
+        position = np.concatenate([[0], np.cumsum(factors[:-1])])
+        if self.prior.periodic:
+            knots, position = np.append(knots, knots[0] + 1), np.append(position, factors.sum())
+        return basis_on(
+            self.prior,
+            _evenly(self.points, np.interp(self.points[:, 0], knots.ravel(), position), count),
+        )
 
 
 def _sorted(points: Floats, prior: SplinePrior) -> Floats:
@@ -67,13 +85,17 @@ def _sorted(points: Floats, prior: SplinePrior) -> Floats:
     return t[: -1 if wraps else None, None]
 
 
-def _along_line(points: Floats, count: int, density: Floats | float) -> Floats:
+def _along_line(points: Floats, count: int) -> Floats:
     """Knots between evenly spaced and at the quantiles, so that every stretch gets some."""
-    steps = np.sqrt(np.diff(points[:, 0])) * density
+    steps = np.sqrt(np.diff(points[:, 0]))
     steps += steps.mean() / 2
     for _ in range(3):  # a gap can hold no knot, so it must not claim more than one
         steps = steps.clip(max=steps.sum() / (count - 1))
-    position = np.concatenate([[0], np.cumsum(steps)])
+    return _evenly(points, np.concatenate([[0], np.cumsum(steps)]), count)
+
+
+def _evenly(points: Floats, position: Floats, count: int) -> Floats:
+    """The points nearest to so many even steps in their positions."""
     targets = np.linspace(0, position[-1], count)
     chosen = np.rint(np.interp(targets, position, np.arange(len(points))) + 1e-6)
     return points.take(np.unique(chosen.astype(np.int64)), axis=0)

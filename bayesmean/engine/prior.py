@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgError, lapack
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
+from bayesmean.linalg.ragged import inverse_root
 from bayesmean.model.adaptation import Adaptation
 
 #: The distance from a knot, as a share of their span, at which the smooth process leaves out as
 #: much as white noise of its own scale. It matches the gap's lowest mode to the first wave.
 _FIRST_WAVE = {"line": 0.9, "other": 0.45}
+_ROUNDING = 1e-13  # of each variance, added so that a stiff stretch stays positive beside a jump
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,12 @@ class Penalty:
         basis: Basis, features: Floats, adaptation: Adaptation
     ) -> tuple["Penalty", Floats]:
         """For coefficients that are features @ N(0, I) in sds of (10); and their whitener."""
-        upper = np.asarray(np.linalg.qr(features.T, mode="r"), dtype=np.float64)
-        inverse, failed = lapack.dtrtri(upper)
-        if failed:
-            raise LinAlgError("The prior is singular.")
-        root = inverse.T * np.sqrt(basis.precision[basis.prior.flat_size :])
-        return Penalty(
-            root, 2 * float(np.log(np.abs(root.diagonal())).sum()), adaptation
-        ), inverse.T
+        covariance = features @ features.T
+        covariance.flat[:: len(covariance) + 1] *= 1 + _ROUNDING
+        inverse, logdet = inverse_root(covariance)
+        precision = basis.precision[basis.prior.flat_size :]
+        root, logdet = inverse.T * np.sqrt(precision), float(np.log(precision).sum()) - logdet
+        return Penalty(root, logdet, adaptation), inverse.T
 
     @cached_property
     def matrix(self) -> Floats:

@@ -6,7 +6,6 @@ curve's effect that lies between the sites, and detail in the mean that the resi
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -31,7 +30,8 @@ _MOST_KNOTS_FOR_SURFACE_EFFECT = 1024
 _NEGLIGIBLE = {1: 0.01, 2: 0.2, 3: 0.3}
 #: The same for a compressed effect, as a share of the noise in a curve's readings near one knot.
 _OF_NOISE = 0.1
-_MOST_GROWTH = 4  # in one round, since a coarse fit foresees the fine one but roughly
+_MARGIN = 1.4  # on the knots that seem enough, which is cheaper than another round
+_MOST_GROWTH = 6  # in one round, since a coarse fit foresees the fine one but roughly
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
 _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
 
@@ -73,19 +73,25 @@ def refine(
         found = fit(basis, found if resume else None)
         if candidates.exhausted(count):
             return found
-        conditional = judged(found)
-        of_prior, of_effects = _shortfalls(conditional, problem)
+        conditional, t = judged(found), candidates.between(basis.knots)
         of_residuals = _unseen(conditional)
-        of_mean, resume = max(of_prior, of_residuals), not of_residuals
-        if max(of_mean, of_effects) <= 1:
+        of_mean, resume = (
+            np.maximum(_of_prior(conditional, problem, t), of_residuals),
+            not of_residuals,
+        )
+        factors = np.maximum(of_mean, min(_of_effect(conditional, problem, t), 2))
+        if factors.max() <= 1:
             return found
         if count >= most:
-            if of_mean > 2 and basis.prior.dims == 1:
+            if of_mean.max() > 2 and basis.prior.dims == 1:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=5)
             return found
-        wanted = count * np.clip(1.25 * max(of_mean, of_effects), 1.5, None if of_mean > 1 else 2)
-        count = affordable(problem, int(wanted), most)
-        basis = candidates.basis(count, partial(_density, conditional))
+        factors = (_MARGIN * factors).clip(1)
+        growth = factors.mean() if basis.prior.dims == 1 else factors.max()
+        count = affordable(
+            problem, int(max(len(basis.knots) * growth, count * _MARGIN**0.5) + 1), most
+        )
+        basis = candidates.refined(basis.knots, factors, count)
 
 
 def affordable(problem: Problem, count: int, most: int) -> int:
@@ -105,28 +111,39 @@ def _first_count(problem: Problem) -> int:
     return count if problem.longest(20) >= found.longest else 20
 
 
-def _shortfalls(conditional: Conditional, problem: Problem) -> tuple[float, float]:
-    """How many times its knots the basis needs for the mean, and for the curve effect."""
-    posterior, layout = conditional.posterior, conditional.likelihood.layout
-    basis, prior, points = layout.basis, layout.basis.prior, problem.candidates.points
-    t = points[:: 1 + len(points) // (4 * len(basis))]
-    loadings = np.eye(posterior.mean.terms)[posterior.mean.spline_terms]
-    query, values = Query(t, loadings[:: 1 + len(loadings) // 20]), basis.values(t)
-    noise = conditional.variances.sigma2 * len(basis) / problem.descriptives.harmonic_size
-    error = posterior.within(query, values, False).clip(
-        1e-300, noise * posterior.mean.groups / problem.descriptives.n
+def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
+    """(q,) how many times its knots the mean's prior needs near each point.
+
+    What they leave out is set against the mean's error, or against the noise that the readings
+    near one knot leave if that is less, since the likelihood takes it to be zero.
+    """
+    posterior, basis = conditional.posterior, conditional.likelihood.layout.basis
+    mean, prior = posterior.mean, basis.prior
+    terms = np.union1d(
+        np.arange(0, mean.groups, 1 + mean.groups // 20), mean.spline_terms[mean.groups :]
     )
-    share = posterior.between(query, values, False) / error
-    of_mean = (share.max() / _NEGLIGIBLE[prior.dims]) ** (
-        prior.dims / (2 * prior.order - prior.dims)
+    query, values = Query(t, 1.0 * (terms[:, None] == np.arange(mean.terms))), basis.values(t)
+    noise = conditional.variances.sigma2 * len(basis) * mean.groups / problem.descriptives.size
+    error = posterior.within(query, values, False).clip(1e-300, noise)
+    share = (posterior.between(query, values, False) / error).reshape(len(terms), -1).max(axis=0)
+    power = prior.dims / (2 * prior.order - prior.dims)
+    return np.asarray(np.minimum((share / _NEGLIGIBLE[prior.dims]) ** power, _MOST_GROWTH))
+
+
+def _of_effect(conditional: Conditional, problem: Problem, t: Floats) -> float:
+    """The same for the effect of compressed curves, on average."""
+    layout, found = conditional.likelihood.layout, problem.descriptives
+    if layout.longest >= found.longest or not layout.model.effect:
+        return 0.0
+    effect, between, sites = (
+        conditional.variances.curve,
+        layout.basis.interpolation(t),
+        layout.basis.sites,
     )
-    of_mean = min(of_mean, _MOST_GROWTH)
-    if layout.longest >= problem.descriptives.longest or not layout.model.effect:
-        return of_mean, 0.0
-    effect, between, sites = conditional.variances.curve, basis.interpolation(t), basis.sites
     covered = between @ effect(sites[:, None], sites) - 2 * effect(t[:, None], sites)
     left = (effect(t, t) + (covered * between).sum(axis=1)).mean()
-    return of_mean, float(max(left, 0) / (_OF_NOISE * noise)) ** 0.25
+    noise = conditional.variances.sigma2 * len(layout.basis) / found.harmonic_size
+    return float((max(left, 0) / (_OF_NOISE * noise)) ** 0.25)
 
 
 def _unseen(conditional: Conditional) -> float:
@@ -135,13 +152,6 @@ def _unseen(conditional: Conditional) -> float:
     if basis.prior.dims > 1 or conditional.variances.sigma2 < _NOISELESS:
         return 0.0
     return 2 * conditional.over_batches(_binned).knots_needed(len(basis)) / len(basis)
-
-
-def _density(conditional: Conditional, t: Floats) -> Floats:
-    """How closely the knots should lie, which is as the local bandwidth does."""
-    posterior = conditional.posterior
-    sds = posterior.remainder_sds(t) / np.sqrt(posterior.tau2)[:, None]
-    return np.asarray(sds.max(axis=0) ** (1 / posterior.basis.prior.order))
 
 
 def _binned(batch: FactoredBatch, beta: Floats, covariance: Floats) -> BinnedResiduals:

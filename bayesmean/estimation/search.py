@@ -24,9 +24,8 @@ _MANY_BATCHES = 4
 
 def find_variances(likelihood: Likelihood, prior: Floats | float, start: Floats | None) -> Optimum:
     """The optimum for a given prior of the mean: (lams,) log taus, or one lam that ties them."""
-    return _climb(
-        likelihood, prior, _start(likelihood, prior) if start is None else start, _TOLERANCE
-    )
+    start = _start(likelihood, prior) if start is None else start
+    return _climb(likelihood, prior, start, _TOLERANCE)
 
 
 def theta_at(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Floats:

@@ -39,10 +39,10 @@ _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands fo
 
 @dataclass(frozen=True)
 class Stage:
-    """A fit on one basis: V's optimum, any loose log taus behind it, and the mean's prior."""
+    """A fit on one basis: V's optimum, the log taus of a loose mean, and the mean's prior."""
 
     variances: Optimum | None
-    loose: Floats | None
+    loose: Floats
     smoothing: Smoothing
 
 
@@ -64,7 +64,9 @@ def estimate(
     if problem.model.plain and state_space:
         return _in_state_space(problem, lam), None
     stage = _in_knot_space(problem, lam)
-    return _solution(problem, stage), stage.smoothing.conditional.likelihood
+    return _solution(
+        problem, stage, lam == "ml" and not problem.model.independent
+    ), stage.smoothing.conditional.likelihood
 
 
 def densely(solution: Solution, curves: Curves) -> Solution:
@@ -89,32 +91,30 @@ def _fit_of(stage: Stage) -> Conditional:
 
 
 def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
-    model = problem.model
-    likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
-    spread, loose = under_independence(likelihood)
-    likelihood = replace(likelihood, hyper=problem.hyperparameters(spread))
-    loose, start, earlier = np.log(loose / spread**2) / 2, None, None
-    if before and before.variances:
-        earlier = before.smoothing.centre
-        start = likelihood.hyper.converted(earlier.theta, earlier.likelihood.hyper)[
-            model.mean.lams :
-        ]
+    """Fit from scratch, or go on from a coarser basis with its scales and its loose mean."""
+    model, earlier = problem.model, before.smoothing.centre if before else None
+    hyper = earlier.likelihood.hyper if earlier else problem.hyperparameters(1.0)
+    likelihood = problem.likelihood(problem.layout(basis), hyper)
+    if before and earlier:
+        loose, start = before.loose, earlier.theta[hyper.sigma :]
+    else:
+        spread, tau2 = under_independence(likelihood)
+        likelihood = replace(likelihood, hyper=problem.hyperparameters(spread))
+        loose, start = np.log(tau2 / spread**2) / 2, None
     if not isinstance(lam, str):
         tied = find_variances(likelihood, lam, start)
-        return Stage(tied, None, Smoothing(tied.result[0], tied.result[0]))
+        return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
 
     optimum = None if model.independent else find_variances(likelihood, loose, start)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
         points = problem.candidates.points
         lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
-        return Stage(
-            optimum, loose if optimum else None, by_marginal_likelihood(fit, lattice, earlier)
-        )
+        return Stage(optimum, loose, by_marginal_likelihood(fit, lattice, earlier))
     log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
-    return Stage(optimum, None, _uncertain(optimum.result[0]))
+    return Stage(optimum, loose, _uncertain(optimum.result[0]))
 
 
 def _uncertain(fit: Conditional) -> Smoothing:
@@ -122,7 +122,8 @@ def _uncertain(fit: Conditional) -> Smoothing:
     return about(fit, scan(fit, rescale=False))
 
 
-def _solution(problem: Problem, stage: Stage) -> Solution:
+def _solution(problem: Problem, stage: Stage, cut: bool) -> Solution:
+    """``cut`` says that V was left as it was found about the loose mean."""
     smoothing, fit, covariance, moves = stage.smoothing, stage.smoothing.conditional, None, None
     if stage.variances and not problem.model.independent:
         covariance = 2 * np.linalg.pinv(stage.variances.curvature, hermitian=True)
@@ -142,7 +143,7 @@ def _solution(problem: Problem, stage: Stage) -> Solution:
         fit.checked_deviance(),
         fit.edf,
         tuple(nodes),
-        stage.loose,
+        stage.loose if cut else None,
         covariance,
     )
 
@@ -167,7 +168,7 @@ def _in_state_space(problem: Problem, lam: Lam) -> Solution:
     other, basis, resolved = stand_in(problem, exact, best.result.edf)
     fit = other.likelihood(other.layout(basis), hyper).at(theta)
     smoothing = _uncertain(fit) if isinstance(lam, str) and resolved else Smoothing(fit, fit)
-    solution = _solution(problem, Stage(None, None, smoothing))
+    solution = _solution(problem, Stage(None, fit.log_tau, smoothing), False)
     return replace(solution, exact=exact, deviance=best.value, edf=best.result.edf)
 
 

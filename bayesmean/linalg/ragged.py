@@ -87,10 +87,10 @@ def inverse_root(matrix: Floats) -> tuple[Floats, float]:
 def inverse_roots(matrices: Floats) -> tuple[Floats, float]:
     """For (C, q, q) matrices, lower triangular F with F' F the inverse, and the total log|.|."""
     count, size, _ = matrices.shape
-    if count == 1 and size:
+    if count == 1 and size >= _LAPACK_FROM:
         upper, logdet = inverse_root(matrices[0])
         return upper.T[None], logdet
-    sizes = np.full(count, size)
+    sizes = np.array([size] * count, dtype=np.int64)
     roots, logdets = Ragged(matrices.ravel(), sizes, sizes).whitener()
     return roots.data.reshape(matrices.shape), float(logdets.sum())
 

@@ -128,10 +128,3 @@ class Hyperparameters:
         out = theta.copy()
         out[: self.sigma] = theta[self.sigma] - (log_lam + math.log(size)) / 2
         return out
-
-    def converted(self, theta: Floats, other: "Hyperparameters") -> Floats:
-        """The theta that gives the same variances as one of the same model at another spread."""
-        ratio = other.scales.spread / self.scales.spread
-        logged = np.array([p.positive for p in self.parameters])
-        moved = np.where(logged, theta + math.log(ratio), theta * ratio)
-        return np.where([p.role == "length" for p in self.parameters], theta, moved)
