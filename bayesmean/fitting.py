@@ -3,6 +3,9 @@
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+from scipy.linalg import LinAlgError
+
 from bayesmean._runtime import task
 from bayesmean.curves.noise import fit_varying
 from bayesmean.curves.state import State
@@ -143,6 +146,19 @@ def _solve(
         return estimate(problem, lam, state_space)
     except CollinearError as error:
         raise ValueError(_collinear(schema, problem.model.mean.prior.order, error.terms)) from None
+    except LinAlgError as error:
+        raise ValueError(_uneven(schema, problem, lam)) from error
+
+
+def _uneven(schema: Schema, problem: Problem, lam: Lam) -> str:
+    axis, order = schema.axes[0], problem.model.mean.prior.order
+    gaps = np.diff(np.unique(problem.candidates.points[:, 0])) * axis.length
+    return (
+        f"The distinct times in {axis.name!r} lie from {gaps.min():.3g} to {gaps.max():.3g} apart, "
+        f"and with order={order}{' and lam=0' * (lam == 0)} the mean would swing so far between "
+        "them that its band is lost in rounding. Look for a stray time, lower order, or fit the "
+        "logarithm of time."
+    )
 
 
 def _collinear(schema: Schema, order: int, terms: list[int]) -> str:

@@ -80,7 +80,7 @@ def outcome(seed):
         last = traceback.extract_tb(error.__traceback__)[-1]
         ours = Path(bm.__file__).parent in Path(last.filename).parents and "raise" in last.line
         if ours and type(error) in (ValueError, TypeError):
-            return "refused"
+            return "refused for rounding" if error.__cause__ else "refused"
         return f"{type(error).__name__} in {last.name}"
     if not np.isfinite(band.to_dataarray()).all():
         return "not finite"
@@ -98,7 +98,7 @@ def main():
     found = Counter()
     for seed in range(args.first, args.first + args.fits):
         found[result := outcome(seed)] += 1
-        if result not in ("fitted", "refused"):
+        if not result.startswith(("fitted", "refused")):
             _, options, about = study(seed)
             given = {k: v for k, v in options.items() if v != OPTIONS[k][0] or k == "order"}
             print(seed, result, "|", about, given, flush=True)

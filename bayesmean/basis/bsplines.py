@@ -36,7 +36,9 @@ class SplineBasis(Basis):
             else:
                 wiggly, flat = (_integrate(x * mass) for x in (wiggly, flat))
                 flat = np.hstack([np.ones((len(flat), 1)), flat])
-        span = np.linalg.qr(flat)[0]
+        span, triangle = np.linalg.qr(flat)
+        # Each power less its part in the lower ones, or a far time would make them all alike.
+        flat[:, 1:] = span[:, 1:] * triangle.diagonal()[1:]
         vectors, sds, rotation = np.linalg.svd(
             wiggly - span @ (span.T @ wiggly), full_matrices=False
         )

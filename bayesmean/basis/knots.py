@@ -8,6 +8,9 @@ from bayesmean.basis.bsplines import SplineBasis
 from bayesmean.basis.thin_plate import ThinPlateBasis
 from bayesmean.model.kernels import TIE, SplinePrior
 
+#: Times closer than this share of their range share a knot. Single precision blurs them as much.
+_NEAR = 2e-7
+
 
 def basis_on(prior: SplinePrior, knots: Floats) -> Basis:
     """The basis of a prior on (K, d) knots."""
@@ -80,8 +83,8 @@ def _sorted(points: Floats, prior: SplinePrior) -> Floats:
     if prior.dims > 1:
         return np.asarray(points[np.lexsort(np.rint(points.T / TIE))])
     t = np.sort(points[:, 0])
-    t = t[np.diff(t, prepend=-np.inf) > 2 * TIE]
-    wraps = prior.periodic and t[-1] - t[0] > 1 - 2 * TIE
+    t = t[np.diff(t, prepend=-np.inf) > max(_NEAR * np.ptp(t), 2 * TIE)]
+    wraps = prior.periodic and t[-1] - t[0] > 1 - _NEAR
     return t[: -1 if wraps else None, None]
 
 

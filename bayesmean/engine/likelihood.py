@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from bayesmean._types import Floats
+from bayesmean._types import Bools, Floats
 from bayesmean.data.partitions import Partitions
 from bayesmean.engine.blocks import Blocks
 from bayesmean.engine.elimination import Elimination, FactoredBatch, SharedEffect
@@ -32,6 +32,7 @@ T = TypeVar("T")
 Penalties: TypeAlias = tuple[Penalty, ...]
 
 _MOST_HELD = 500_000  # readings; beyond this, covariances are inverted anew for each pass
+_ROUNDING = 1e-15  # of the trace of A, in a sum and two changes of basis
 _LOG_2_PI = float(np.log(2 * np.pi))
 
 
@@ -68,6 +69,14 @@ class Likelihood:
         own = [slice(k * size + mean.prior.flat_size, (k + 1) * size) for k in range(mean.splines)]
         return [own[: mean.groups], *([each] for each in own[mean.groups :])]
 
+    @cached_property
+    def is_penalised(self) -> Bools:
+        """(k,) the same for all lams together."""
+        out = np.zeros(self.layout.width, dtype=bool)
+        for at in (at for own in self.penalised for at in own):
+            out[at] = True
+        return out
+
     def with_readings(self, change: Callable[[Blocks], Blocks]) -> "Likelihood":
         """The same layout for other working readings and weights."""
         changed = partial(BatchMatrices.with_readings, change=change)
@@ -100,6 +109,11 @@ class Factorisation:
     batches: Partitions[FactoredBatch]
     products: CrossProducts
     crossed: Elimination | None
+
+    @cached_property
+    def rounding(self) -> float:
+        """The error in A. Where the data say nothing, no prior can be looser than this."""
+        return _ROUNDING * float(np.trace(self.products.gram, axis1=1, axis2=2).max())
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,7 @@ class Conditional:
             for where in likelihood.penalised[lam]:
                 np.divide(own.matrix, tau2, out=penalty[where, where])
             prior_logdet += self.count(lam) * (own.logdet - len(own.root) * np.log(tau2))
+        penalty.flat[:: layout.width + 1] += factorisation.rounding * likelihood.is_penalised
         self.precision = Precision(products.gram, penalty, layout.inner)
         self.beta = self.precision.solve(products.moment)
         logdet = products.logdet + self.precision.logdet - prior_logdet

@@ -50,4 +50,6 @@ def _best(conditional: Conditional, criterion: Callable[[Conditional], float]) -
     if best in (0, len(grid) - 1) or not np.isfinite(values[best - 1 : best + 2]).all():
         return grid[best : best + 1]
     limits = grid[best + 1], grid[best - 1]
-    return np.array([minimize_scalar(at, bounds=limits, options={"xatol": 1e-4}).x])
+    worst = values[best - 1 : best + 2].max()  # stands for any point at which the arithmetic fails
+    found = minimize_scalar(lambda x: min(at(x), worst), bounds=limits, options={"xatol": 1e-4})
+    return np.array([found.x])

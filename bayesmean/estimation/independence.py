@@ -78,8 +78,7 @@ def _check_identified(likelihood: Likelihood, gram: Floats) -> None:
     layout, mean = likelihood.layout, likelihood.layout.model.mean
     if mean.terms == 1:
         return
-    flat = np.ones(layout.width, dtype=bool)
-    flat[np.r_[tuple(at for own in likelihood.penalised for at in own)]] = False
+    flat = ~likelihood.is_penalised
     term = layout.in_view.term_of_coefficient(len(layout.basis))[flat]
     gram, own = gram[:, flat][:, :, flat], int(flat[: layout.inner].sum()) * layout.separate
     blocks = gram[:, :own, :own]  # each group by itself, and then what they leave of the covariates

@@ -15,6 +15,7 @@ _MOST_STEPS = 200
 _LONGEST_STEP = 1.25
 _FLAT = 1e-4  # added to the curvature, so that the search does not drift along a plateau
 _NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
+_CREEPING = 1.0  # the same at the last step: under a standard error, along a ridge to a bound
 
 
 class ConvergenceError(RuntimeError):
@@ -51,10 +52,7 @@ def minimise(
         longest: how far one step may go in any direction.
     """
     low, high = bounds
-    try:
-        point = start if isinstance(start, Point) else objective(start.clip(low, high))
-    except LinAlgError as error:
-        raise ConvergenceError(_failure(f"could not start: {error}")) from error
+    point = start if isinstance(start, Point) else objective(start.clip(low, high))
     correction, reach = np.zeros_like(point.curvature), longest
     for _ in range(_MOST_STEPS):
         x, gradient = point.x, point.gradient
@@ -75,8 +73,12 @@ def minimise(
             return point
         elif reach > 1e-7:
             correction, reach = 0 * correction, shorter / 3
+        elif np.isfinite(gain):  # not even the shortest step descends, so rounding hides the rest
+            return point
         else:
-            raise ConvergenceError(_failure(f"stalled about {gain:.2g} short in deviance"), point)
+            raise ConvergenceError(_failure("met numbers that are not finite"), point)
+    if gain < _CREEPING:
+        return point
     raise ConvergenceError(_failure(f"took {_MOST_STEPS} steps without settling"), point)
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.linalg import LinAlgError
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
@@ -34,6 +35,7 @@ from bayesmean.uncertainty.sandwich import meat
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
+_DIGITS = 1e-10  # the least share of its terms that a variance may be, for a sandwich to keep three
 _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands for lam = 0
 
 
@@ -130,6 +132,7 @@ def _solution(problem: Problem, stage: Stage, cut: bool) -> Solution:
         found = stage.variances.result[1]
         moves = -fit.precision.flat(fit.precision.solve(found.cross)) @ square_root(covariance)
     units = problem.descriptives.units
+    _check_digits(fit)
     others = smoothing.others()
     nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in others]
     return Solution(
@@ -146,6 +149,18 @@ def _solution(problem: Problem, stage: Stage, cut: bool) -> Solution:
         stage.loose if cut else None,
         covariance,
     )
+
+
+def _check_digits(fit: Conditional) -> None:
+    """Raise LinAlgError if the variance at the knots is a difference of far larger numbers."""
+    basis, inner = fit.likelihood.layout.basis, fit.precision.inverse_blocks
+    values, own = (
+        basis.values(basis.knots[:: 1 + len(basis) // 20]),
+        inner[:, : len(basis), : len(basis)],
+    )
+    gross = np.diagonal(own, axis1=1, axis2=2) @ values.T**2
+    if (gross * _DIGITS > (values @ own * values).sum(axis=2)).any():
+        raise LinAlgError("The band would be lost in rounding.")
 
 
 def _in_state_space(problem: Problem, lam: Lam) -> Solution:

@@ -24,6 +24,7 @@ from bayesmean.linalg.ragged import Ragged
 
 #: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
 FEWEST_UNITS = 2.7
+_NOTHING = 1e-9  # a share of a variance that rounding can make
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,18 @@ def meat(conditional: Conditional) -> Meat:
     shares = _by_term(sums.shares, layout.separate)
     support = shares[:, 0] ** 2 / shares[:, 1].clip(1e-300)
 
-    # Rho compares the two in the variance that they give the groups' means over the domain.
+    # Rho compares the two in the share that they give the variance of the groups' means, over the
+    # domain. Where the residuals show next to nothing, it is one.
     splines = to_mean[:, :, : mean.groups * len(basis)].reshape(len(to_mean), -1, len(basis))
-    metric = (splines @ (values.T @ values)).reshape(*to_mean.shape[:2], -1)
-    metric = metric @ splines.reshape(metric.shape).mT
-    seen, expected = ((x * metric).sum(axis=(1, 2)) for x in (sums.seen, sums.expected))
-    rho = (seen / expected.clip(1e-300))[:, None, None]
+    at_knots = (splines @ values.T).reshape(*to_mean.shape[:2], -1)
     modelled = (factorisation.crossed or factorisation).products.gram
+    seen, expected, whole = (
+        (at_knots * (x @ at_knots)).sum(axis=1) for x in (sums.seen, sums.expected, modelled)
+    )
+    seen, expected = (
+        (x / whole.clip(1e-300)).clip(0, 1e6).mean(axis=1) + _NOTHING for x in (seen, expected)
+    )
+    rho = (seen / expected)[:, None, None]
     enough = support[: layout.model.mean.groups].reshape(len(rho), -1).sum(axis=1) >= FEWEST_UNITS
     views = np.where(enough[:, None, None], sums.seen + rho * (modelled - sums.expected), modelled)
     if crossed := factorisation.crossed:
