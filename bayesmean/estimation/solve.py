@@ -35,7 +35,7 @@ from bayesmean.uncertainty.sandwich import meat
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
-_DIGITS = 1e-10  # the least share of its terms that a variance may be, for a sandwich to keep three
+_DIGITS = 1e-13  # the least share of its terms that a variance may be, for a sandwich to keep three
 _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands for lam = 0
 
 
