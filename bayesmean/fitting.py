@@ -42,6 +42,7 @@ def fit(
     sampling_weights: Any = None,
     strata: Any = None,
     noise: Literal["constant", "varying"] = "constant",
+    variances: Literal["equal", "by group"] = "equal",
     transform: Literal["log"] | None = None,
     domain: Any = None,
     period: Any = None,
@@ -80,6 +81,8 @@ def fit(
             the design's, with the outermost clusters as its sampling units.
         strata: a survey's strata.
         noise: "varying" lets the size of the noise change smoothly with time: see `Fit.noise_sd`.
+        variances: "by group" gives each group its own size of noise and of curve effect, which
+            its weights and predictions then follow. The band allows for them either way.
         transform: "log" models the logarithms of the readings. Answers are then geometric means
             in the data's units, and contrasts are ratios.
         domain: (start, end) in the units of ``t``, or one pair for each axis. By default the
@@ -91,7 +94,9 @@ def fit(
     Raises:
         ConvergenceError: if the search for the hyperparameters fails.
     """
-    options = Options(order, lam, curve_effect, adaptive, noise, solver, transform)
+    options = Options(
+        order, lam, curve_effect, adaptive, noise, solver, transform, variances=variances
+    )
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
     columns |= dict(
         cluster=cluster, crossed=crossed, sampling_weights=sampling_weights, strata=strata

@@ -70,10 +70,13 @@ class ObservedCurves:
         factored = [(version, *version.factor(matrices)) for version in state.versions]
         return [
             ObservedCurves(
-                [_Version(own, batch.parts[k], *latent) for own, batch, *latent in factored],
+                [
+                    _Version(own.in_group(part.group), batch.parts[k], *latent)
+                    for own, batch, *latent in factored
+                ],
                 variation,
             )
-            for k in range(len(matrices.parts))
+            for k, part in enumerate(matrices.parts)
         ]
 
     def trajectory(self, t: Floats) -> Iterator[Answer]:

@@ -89,7 +89,9 @@ def of_part(state: State, part: Factored, beta: Floats, covariance: Floats) -> F
     split = np.arange(beta.shape[1]) < beta.shape[1] - state.layout.width
     apart = beta * np.column_stack([~split, split])  # the mean's coefficients, and the others
     if part.matrices.compression:
-        return np.hstack(list(_compressed(state, part, apart, covariance)))
+        return np.hstack(
+            list(_compressed(state.in_group(part.matrices.group), part, apart, covariance))
+        )
     matrices = part.matrices
     share = part.noise * part.restricted(covariance).data[matrices.diagonal]
     by_row = np.column_stack([matrices.rows.times(apart), part.noise, share])

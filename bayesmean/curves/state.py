@@ -77,6 +77,13 @@ class State:
         """This state, and then each nudged one."""
         return [self, *(replace(self, variances=other, nudged=()) for other in self.nudged)]
 
+    def in_group(self, group: int) -> "State":
+        """With the variances that hold for one group's curves."""
+        if self.variances.ratios is None:
+            return self
+        own, *nudged = (x.in_group(group) for x in (self.variances, *self.nudged))
+        return replace(self, variances=own, nudged=tuple(nudged))
+
     def factor(self, matrices: BatchMatrices) -> tuple[FactoredBatch, Floats, Floats]:
         """A batch at this state, with views of the posterior of all the coefficients in its rows."""
         batch = FactoredBatch(self.variances, self._shared, matrices)

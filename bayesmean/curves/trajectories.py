@@ -64,7 +64,7 @@ class Trajectories:
     def observed(self, problem: Problem, n: int, t: Floats, noise: Floats) -> Floats:
         """The trajectories of n curves that were in the fit, whose problem keeps each."""
         return self._each_observed(
-            problem, n, len(t), lambda state, own: self._in_slices(own.trajectory, state, t, noise)
+            problem, n, len(t), lambda _, own: self._in_slices(own.trajectory, own.state, t, noise)
         )
 
     def scores(self, problem: Problem, n: int, t: Floats, weights: Floats) -> Floats:
@@ -85,9 +85,8 @@ class Trajectories:
 
         def fill(which: Ints) -> None:
             own = standard.curves(curves.take(which))
-            new = (
-                NewCurves(state, own, loadings[own.ids], self.variation) for state in self.states
-            )
+            states = (state.in_group(group[which].max(initial=0)) for state in self.states)
+            new = (NewCurves(state, own, loadings[own.ids], self.variation) for state in states)
             out[:, own.ids] = _mixed(self._in_slices(x.trajectory, x.state, t, noise) for x in new)
 
         # A few curves at a time, and of one group, so that their joint posterior stays small.

@@ -63,7 +63,7 @@ class Variation:
 
     def functions(self, state: State, t: Floats) -> Floats:
         """(q, k) f at (q, d) points."""
-        return state.effect(t[:, None], self.sites) @ self.directions
+        return state.effect(t[:, None], self.sites) @ self.directions / state.variances.curve_ratio
 
     def covariance(self, state: State, t: Floats) -> Floats:
         """(q, q) what is seen beyond C."""
@@ -131,6 +131,7 @@ def _sums(
             effect, blocks = part.matrices.effect, part.matrices.blocks
             w = part.shortfall(part.quadratic(beta)[1], covariance)
             rows = effect.from_sites(state.effect(effect.sites[:, None], sites) @ directions)
+            rows *= part.variances.curve_ratio
             t = np.repeat(blocks.design.t, np.repeat(blocks.widths, blocks.sizes), axis=0)
             found = residuals.Residuals(*residuals.of_part(state, part, beta, covariance))
             curves = -DenseRows.of(rows).gram(w)[0] if len(sites) else directions

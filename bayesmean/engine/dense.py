@@ -63,11 +63,7 @@ class DensePosterior:
         self._mean, self._kernels, self._t = mean, kernels, t
         self._loadings = loadings = mean.loadings(curves.design)
 
-        noise = np.diag(variances.sigma2 / curves.design.weight)
-        effects = variances.curve, *variances.shared
-        for effect, unit in zip(effects, _units(model, curves), strict=True):
-            noise += effect(t[:, None], t) * (unit[:, None] == unit)
-        extra = 0.0
+        noise, extra = random_covariance(model, variances, curves), 0.0
         if model.design_based and curves.units:  # a curve counts as many as its weight
             noise, extra = _weighted(noise, curves.units.weight, curves.sizes)
         self._covariance = noise + sum(
@@ -107,6 +103,18 @@ class DensePosterior:
         if joint:
             return estimate, before - start @ cross.T - left @ start.T - gain @ gain.T
         return estimate, before - (start * (cross + left)).sum(axis=1) - (gain**2).sum(axis=1)
+
+
+def random_covariance(model: Model, variances: Variances, curves: Curves) -> Floats:
+    """(N, N) V, the covariance of all the effects and the noise."""
+    t = curves.design.t
+    ratios = np.ones((2, model.mean.groups)) if variances.ratios is None else variances.ratios
+    (of_noise, of_curve), (curve, *units) = ratios[:, curves.design.group], _units(model, curves)
+    noise = np.diag(variances.sigma2 * of_noise**2 / curves.design.weight)
+    noise += variances.curve(t[:, None], t) * of_curve**2 * (curve[:, None] == curve)
+    for effect, unit in zip(variances.shared, units, strict=True):
+        noise += effect(t[:, None], t) * (unit[:, None] == unit)
+    return noise
 
 
 def _units(model: Model, curves: Curves) -> list[Ints]:

@@ -19,12 +19,14 @@ class Factored:
     coefficients in a row.
 
     Attributes:
+        variances: those of its group.
         whitener, precision: F and Q = F' F.
         logdets: (b,) log|V| of one curve of each block.
         leftover, set_aside: the share of r' Q r that compression left, by column and in all.
     """
 
     def __init__(self, matrices: ModelMatrices, variances: Variances) -> None:
+        self._of_all, variances = variances, variances.in_group(matrices.group)
         self.matrices, self.variances = matrices, variances
         self._effect = EffectBlocks(matrices.effect, variances.curve)
         covariance, self.noise = self._effect.covariance, variances.sigma2 * matrices.noise
@@ -67,7 +69,13 @@ class Factored:
         return w
 
     def gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
-        """In log sigma, then in the curve effect's parameters."""
+        """In log sigma, in the curve effect's parameters, and in any groups' ratios."""
+        found = self._gradient(beta, covariance, curvature)
+        if self._of_all.ratios is None:
+            return found
+        return found.through(self._of_all.jacobian(self.matrices.group), curvature)
+
+    def _gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
         matrices, (quadratic, alpha) = self.matrices, self.quadratic(beta)
         w = self.shortfall(alpha, covariance).data
         of_noise = 2 * w[matrices.diagonal].dot(self.noise)

@@ -67,6 +67,11 @@ class ModelMatrices:
     def sizes(self) -> Ints:
         return self.y.rows
 
+    @property
+    def group(self) -> int:
+        """The group of its first curve, which is that of all where variances differ by group."""
+        return int(self.blocks.design.group[0])
+
     @cached_property
     def diagonal(self) -> Ints:
         return ragged.diagonal(self.sizes)
@@ -125,7 +130,8 @@ class BatchMatrices:
     """One batch, which holds its outermost clusters whole.
 
     Attributes:
-        parts: its short curves and its compressed ones, as far as it has either.
+        parts: its short curves and its compressed ones, as far as it has either; group by group,
+            where their variances differ.
         parents: for each level, innermost first, the sorted number of each cluster's parent. The
             parent of an outermost cluster is its group's view.
     """
@@ -147,10 +153,11 @@ class BatchMatrices:
             parents.insert(0, view[first])
             view, count = np.cumsum(first) - 1, int(first.sum())
         short = blocks.sizes[order] <= layout.longest
+        group = blocks.groups[order] * bool(layout.model.unequal)
         parts = [
             build(layout, blocks.take(order[chosen]), view[chosen], count)
-            for build, chosen in ((_direct, short), (_compressed, ~short))
-            if chosen.any()
+            for build, among in ((_direct, short), (_compressed, ~short))
+            for chosen in (among & (group == each) for each in np.unique(group[among]))
         ]
         return BatchMatrices(layout, parts, parents)
 

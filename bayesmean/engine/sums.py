@@ -6,7 +6,7 @@ The deviance's derivative in any parameter of V is <W, dV>. Its curvature is clo
 information, q' (Q - Q X P X' Q) q with q = dV alpha.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -48,6 +48,14 @@ class Gradient(Additive):
     information: Floats
     cross: Floats
     second: Floats
+
+    def through(self, jacobian: Floats, curvature: bool) -> "Gradient":
+        """The same in other parameters, given the derivatives of its own in them."""
+        found = replace(self, gradient=self.gradient @ jacobian)
+        if not curvature:
+            return found
+        information, second = (jacobian.T @ x @ jacobian for x in (self.information, self.second))
+        return replace(found, information=information, cross=self.cross @ jacobian, second=second)
 
 
 def by_parent(values: Floats, parents: Ints, count: int) -> Floats:

@@ -13,6 +13,7 @@ from bayesmean.data.partitions import Partitions
 from bayesmean.estimation.descriptives import Descriptives, describe
 from bayesmean.estimation.problem import SHARED_KNOTS, Problem, separable
 from bayesmean.estimation.solve import Lam
+from bayesmean.estimation.unequal import with_variances
 from bayesmean.model.effects import CurveEffect, default_effect
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Level, Model
@@ -32,6 +33,7 @@ class Options:
     noise: Literal["constant", "varying"] = "constant"
     solver: Literal["auto", "dense"] = "auto"
     transform: Literal["log"] | None = None
+    variances: Literal["equal", "by group"] = "equal"
 
     def __post_init__(self) -> None:
         lam: object = self.lam
@@ -75,7 +77,9 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
             f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
             "add readings at more distinct times."
         )
-    model = _model(options, schema, mean, n, found)
+    model = with_variances(
+        _model(options, schema, mean, n, found), options.variances, schema, found
+    )
     tied = mean.splines - (mean.groups - 1) * separable(model, found)
     if tied > _MOST_SPLINES:
         raise ValueError(

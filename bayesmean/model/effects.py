@@ -307,6 +307,13 @@ class EffectCovariance:
             total += process.covariance(theta, process.compare(s, t, self.space))[0]
         return np.asarray(total)
 
+    @property
+    def scaling(self) -> Floats:
+        """(p,) how theta moves as the log of the whole effect's sd grows."""
+        at = len(self.polynomial_slopes)
+        of_factor = np.where(_cholesky(self.theta[:at])[2], 1.0, self.theta[:at])
+        return np.concatenate([of_factor, *(np.eye(x.count)[0] for x, _ in self.processes)])
+
     def second_derivatives(self, gradient: Floats, of_polynomial: Floats) -> Floats:
         """(p, p) the curvature that a function gets from the variances not being linear in theta.
 

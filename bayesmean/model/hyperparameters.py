@@ -16,6 +16,8 @@ NOISE_FLOOR = 1e-7
 #: The same beside a random effect, as a share of the residual sd. Less leaves V singular.
 _LEAST_NOISE = 1e-5
 LOG_TAU_BOUNDS = (-40.0, 70.0)
+#: A group's multiple of an sd. The prior expects it within a factor of seven of the typical one.
+_RATIO = Parameter("ratio", "ratio", "LogNormal", 1.0, 0.0, (-7.0, 7.0))
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,40 @@ class Variances:
         tau2: (lams,) of the splines. The paper's lambda is sigma^2 / (N tau^2).
         curve: of the curve effect.
         shared: of the effect of each of `Model.shared`.
+        ratios: (2, groups) each group's multiple of sigma and of the curve effect's sd, if they
+            differ. The geometric mean of either is one.
+        curve_ratio: the multiple of the typical sd that ``curve`` has, where it is one group's.
     """
 
     sigma2: float
     tau2: Floats
     curve: EffectCovariance
     shared: tuple[EffectCovariance, ...] = ()
+    ratios: Floats | None = None
+    curve_ratio: float = 1.0
+
+    def in_group(self, group: int) -> "Variances":
+        """Those that hold for the curves of one group."""
+        if self.ratios is None:
+            return self
+        (of_noise, of_curve), typical = self.ratios[:, group].tolist(), self.curve
+        own = EffectCovariance(
+            typical.effect, typical.space, typical.theta, typical.unit * of_curve
+        )
+        return Variances(self.sigma2 * of_noise**2, self.tau2, own, self.shared, None, of_curve)
+
+    def jacobian(self, group: int) -> Floats:
+        """How one group's log sigma and curve effect's parameters move with those of all groups."""
+        assert self.ratios is not None
+        count, scaling = self.ratios.shape[1], self.curve.scaling
+        centred = np.eye(count)[group] - 1 / count
+        along = np.column_stack([np.append(1.0, 0 * scaling), np.append(0.0, scaling)])
+        return np.hstack([np.eye(len(along)), np.kron(along, centred)])
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """Theta's entries: each tau, sigma, those of the curve effect, then of each shared effect."""
+    """Theta's entries: each tau, sigma, the curve effect's, any ratios, each shared effect's."""
 
     model: Model
     scales: Scales
@@ -72,7 +97,12 @@ class Hyperparameters:
             [replace(p, name=f"{level.name}_{p.name}") for p in section]
             for level, section in zip(model.shared, own[1:], strict=True)
         ]
-        return [taus, [sigma], own[0], *shared]
+        ratios = [
+            replace(_RATIO, name=f"{of}_ratio_{group}")
+            for of in ("sigma", "curve")
+            for group in model.unequal
+        ]
+        return [taus, [sigma], own[0], ratios, *shared]
 
     @cached_property
     def _effects(self) -> list[CurveEffect | None]:
@@ -83,10 +113,24 @@ class Hyperparameters:
         return tuple(parameter for section in self._sections for parameter in section)
 
     @cached_property
+    def _places(self) -> list[slice]:
+        ends = np.cumsum([len(section) for section in self._sections]).tolist()
+        return list(map(slice, [0, *ends], ends))
+
+    @property
     def of_effects(self) -> tuple[slice, ...]:
         """Where in theta lie the curve effect and each shared one."""
-        ends = np.cumsum([len(section) for section in self._sections]).tolist()
-        return tuple(map(slice, ends[1:], ends[2:]))
+        return self._places[2], *self._places[4:]
+
+    @property
+    def of_ratios(self) -> slice:
+        """Where in theta lie the groups' multiples of sigma, and then of the curve effect's sd."""
+        return self._places[3]
+
+    def ratios(self, theta: Floats) -> Floats:
+        """(..., 2, groups) those multiples, from (..., p) thetas, over their geometric means."""
+        logs = theta[..., self.of_ratios].reshape(*theta.shape[:-1], 2, -1)
+        return np.asarray(np.exp(logs - logs.mean(axis=-1, keepdims=True)))
 
     @property
     def sigma(self) -> int:
@@ -117,7 +161,9 @@ class Hyperparameters:
             for effect, where in zip(self._effects, self.of_effects, strict=True)
         ]
         sigma2 = math.exp(2 * theta[self.sigma]) * spread**2
-        return Variances(sigma2, np.exp(2 * theta[: self.sigma]) * spread**2, curve, tuple(shared))
+        tau2 = np.exp(2 * theta[: self.sigma]) * spread**2
+        ratios = self.ratios(theta) if self.model.unequal else None
+        return Variances(sigma2, tau2, curve, tuple(shared), ratios)
 
     def log_lam(self, theta: Floats, size: int) -> Floats:
         """(..., lams) the log of the paper's lambda for N readings, from (..., p) thetas."""
@@ -134,4 +180,4 @@ class Hyperparameters:
         ratio = other.scales.spread / self.scales.spread
         logged = np.array([p.positive for p in self.parameters])
         moved = np.where(logged, theta + math.log(ratio), theta * ratio)
-        return np.where([p.role == "length" for p in self.parameters], theta, moved)
+        return np.where([p.role in ("length", "ratio") for p in self.parameters], theta, moved)

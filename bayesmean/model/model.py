@@ -29,6 +29,7 @@ class Model:
         crossed: a factor that is crossed with the curves and their clusters.
         design_based: whether the curves are a survey's, whose design gives the band.
         adaptive: whether the mean's prior may depart from the kernel (10) with one lam.
+        unequal: the groups' names, if each has its own size of noise and of curve effect.
     """
 
     mean: Mean
@@ -38,6 +39,7 @@ class Model:
     crossed: Level | None = None
     design_based: bool = False
     adaptive: bool = False
+    unequal: tuple[str, ...] = ()
 
     @property
     def shared(self) -> tuple[Level, ...]:

@@ -14,7 +14,7 @@ from numba import njit
 from bayesmean._types import Floats
 
 Family: TypeAlias = Literal["Normal", "HalfNormal", "HalfCauchy", "LogNormal"]
-Role: TypeAlias = Literal["tau", "sigma", "sd", "length", "cholesky"]
+Role: TypeAlias = Literal["tau", "sigma", "sd", "length", "cholesky", "ratio"]
 
 _NORMAL, _HALF_NORMAL, _HALF_CAUCHY, _ = range(len(get_args(Family)))
 
@@ -25,8 +25,9 @@ class Parameter:
 
     Attributes:
         name: what it is called in summaries and in PyMC.
-        role: a spline's scale, the noise's sd, a process's sd or length, or an entry in the
-            Cholesky factor of a random polynomial's covariance.
+        role: a spline's scale, the noise's sd, a process's sd or length, an entry in the
+            Cholesky factor of a random polynomial's covariance, or a group's multiple of an sd,
+            which has no unit.
         family, scale, median: its prior. Only a log-normal has a ``median``.
         start: the theta at which the search begins.
         bounds: the range of theta within which the arithmetic is safe.

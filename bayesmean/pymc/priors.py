@@ -101,7 +101,7 @@ class Priors:
         length = schema.axes[0].length if len(schema.axes) == 1 else 1.0
         taus = zip(suffixes, hyper.parameters, units, strict=False)
         entries = [Prior(f"tau{suffix}", p, unit) for suffix, p, unit in taus] + [
-            Prior(p.name.replace("/", "_"), p, length if p.role == "length" else spread)
+            Prior(p.name.replace("/", "_"), p, {"length": length, "ratio": 1}.get(p.role, spread))
             for p in hyper.parameters[hyper.sigma :]
         ]
         size, as_lam = solution.descriptives.size, np.zeros(hyper.sigma, dtype=bool)

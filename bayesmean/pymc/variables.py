@@ -21,6 +21,8 @@ def variables(priors: Priors, thetas: Floats) -> xr.Dataset:
     lams = np.exp(hyper.log_lam(thetas, priors.size))
     for k, suffix in enumerate(priors.suffixes):
         out[f"lam{suffix}"] = _DRAWS, lams[..., k]
+    if hyper.model.unequal:
+        values[..., hyper.of_ratios] = hyper.ratios(thetas).reshape(*thetas.shape[:-1], -1)
     factor = np.array([entry.parameter.role == "cholesky" for entry in priors.entries])
     for k in np.flatnonzero(~factor).tolist():
         out[priors.entries[k].name] = _DRAWS, values[..., k]

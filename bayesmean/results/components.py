@@ -6,41 +6,74 @@ from numpy.polynomial import Legendre
 from numpy.polynomial import Polynomial as Powers
 
 from bayesmean._types import Floats
-from bayesmean.data import Axis
+from bayesmean.data import Axis, Schema
 from bayesmean.estimation.solution import Solution
-from bayesmean.model.effects import Matern, polynomial_of
+from bayesmean.model.effects import EffectCovariance, Matern, polynomial_of
 from bayesmean.model.kernels import exponents
-from bayesmean.results.tables import Table
+from bayesmean.results.tables import Table, coordinates
 
 _SUPERSCRIPTS = ("", "", "²", "³", "⁴", "⁵")
 
 
-def variance_components(solution: Solution, axes: tuple[Axis, ...]) -> xr.Dataset:
+def variance_components(solution: Solution, schema: Schema) -> xr.Dataset:
     """See `Fit.variance_components`."""
-    variances, polynomial = solution.variances.curve, polynomial_of(solution.model.effect)
-    scale = solution.standard.scale
-    # The polynomial's features are orthonormal, so the trace is its variance on average.
-    sd = {repr(polynomial): np.sqrt(np.trace(variances.polynomial))} if polynomial else {}
-    sd |= {repr(process): np.exp(theta[0]) for process, theta in variances.processes}
-    sd["noise"] = np.sqrt(solution.variances.sigma2)
-    lengths = {repr(p): np.exp(theta[1]) for p, theta in variances.processes if type(p) is Matern}
-    reach = np.outer([lengths.get(name, np.nan) for name in sd], [axis.length for axis in axes])
+    model, variances, axes = solution.model, solution.variances, schema.axes
+    effects = {
+        x.name: own for x, own in zip(model.shared[::-1], variances.shared[::-1], strict=True)
+    }
+    effects |= {schema.curve_name or "curve": variances.curve} if model.effect else {}
+    rows = {
+        f"{level}: {name}" if model.shared else name: numbers
+        for level, effect in effects.items()
+        for name, numbers in _sizes(effect).items()
+    } | {"noise": (np.sqrt(variances.sigma2), np.nan)}
+    scale, (sd, length) = solution.standard.scale, np.array(list(rows.values())).T
     found = xr.Dataset(
         {
-            "sd": ("component", scale * np.array(list(sd.values()))),
-            "length_scale": (("component", "axis"), reach),
+            "sd": ("component", scale * sd),
+            "length_scale": (("component", "axis"), np.outer(length, [x.length for x in axes])),
         },
-        {"component": list(sd), "axis": [axis.name for axis in axes]},
+        {"component": list(rows), "axis": [axis.name for axis in axes]},
     )
-    if polynomial:
-        if axes[0].periodic:
-            terms, change = _harmonics(len(variances.polynomial))
-        else:
-            terms, change = _monomials(polynomial.degree, axes)
-        covariance = scale**2 * change @ variances.polynomial @ change.T
-        found["polynomial_covariance"] = (("term", "other_term"), covariance)
-        found = found.assign_coords(term=terms, other_term=terms)
+    if variances.ratios is not None:
+        ratios = np.ones((model.mean.groups, len(rows)))
+        ratios[:, -1 - len(_sizes(variances.curve)) :] = variances.ratios[1, :, None]
+        ratios[:, -1] = variances.ratios[0]
+        found["group_sd"] = ("group", "component"), scale * sd * ratios
+        found = found.assign_coords(coordinates({"group": schema.levels}))
+    if curved := {level: x for level, x in effects.items() if x.polynomial.size}:
+        covariance = scale**2 * _polynomial_covariance(curved, axes)
+        found["polynomial_covariance"] = (
+            covariance if model.shared else covariance.squeeze("level", drop=True)
+        )
     return Table.of(found.squeeze("axis", drop=True) if len(axes) == 1 else found)
+
+
+def _sizes(effect: EffectCovariance) -> dict[str, tuple[float, float]]:
+    """The sd and any length scale of each term of an effect."""
+    sizes = {}
+    if polynomial := polynomial_of(effect.effect):
+        # Its features are orthonormal, so the trace is its variance on average.
+        sizes[repr(polynomial)] = np.sqrt(np.trace(effect.polynomial)), np.nan
+    for process, theta in effect.processes:
+        length = np.exp(theta[1]) if type(process) is Matern else np.nan
+        sizes[repr(process)] = np.exp(theta[0]), length
+    return sizes
+
+
+def _polynomial_covariance(
+    effects: dict[str, EffectCovariance], axes: tuple[Axis, ...]
+) -> xr.DataArray:
+    """Over the levels, which all have the same polynomial."""
+    first = next(iter(effects.values()))
+    polynomial = polynomial_of(first.effect)
+    assert polynomial
+    if axes[0].periodic:
+        terms, change = _harmonics(len(first.polynomial))
+    else:
+        terms, change = _monomials(polynomial.degree, axes)
+    matrices = [change @ effect.polynomial @ change.T for effect in effects.values()]
+    return xr.DataArray(matrices, {"level": list(effects), "term": terms, "other_term": terms})
 
 
 def _harmonics(count: int) -> tuple[list[str], Floats]:

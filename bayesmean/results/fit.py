@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.model.effects import CurveEffect
-from bayesmean.results import covariates, planning, sampling, saving, showing
+from bayesmean.results import covariates, planning, sampling, saving, showing, within_between
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.planning import Designs
 from bayesmean.results.record import Record
@@ -101,12 +101,20 @@ class Fit(Estimate):
         """
         return Contrast(covariates.coefficient(self._estimand, name))
 
-    def coefficients(self, prob: float = 0.95) -> xr.Dataset:
+    def coefficients(self, prob: float = 0.95, by: str | None = None) -> xr.Dataset:
         """The effects that are single numbers, over ``covariate``, with their intervals.
 
         Each is the change in y for one unit of the covariate, or against its first level, with
         its ``p_value``. With ``transform="log"`` it is a ratio.
+
+        Args:
+            prob: the level of the intervals.
+            by: the column of the curves or of some clusters. Each covariate that varies both
+                within and between these then has three values over ``effect``: "within",
+                "between", and the "difference" of the second from the first.
         """
+        if by is not None:
+            return within_between.coefficients(self._record, by, prob)
         return covariates.coefficients(self._estimand, prob)
 
     def roughness(self, t: Any = None) -> xr.DataArray:
@@ -130,7 +138,9 @@ class Fit(Estimate):
             ``polynomial_covariance``, over ``term`` and ``other_term``. The terms are the powers
             of t, so ``Polynomial(1)`` gives the matrix of lme4's ``(t | curve)``. Dates and time
             spans count days from the start of the domain, and on periodic time the terms are
-            the sines and cosines of the harmonics.
+            the sines and cosines of the harmonics. With clusters or a crossed factor, components
+            are named as in "subject: Matern(nu=1.5)", and the covariance lies over ``level`` too.
+            With ``variances="by group"``, ``group_sd`` lies over ``group`` and ``component``.
         """
         return showing.variance_components(self._record)
 

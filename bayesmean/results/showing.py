@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def variance_components(fit: Record) -> xr.Dataset:
-    return components.variance_components(fit.solution, fit.schema.axes)
+    return components.variance_components(fit.solution, fit.schema)
 
 
 def summary(fit: Record) -> Summary:

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
-from bayesmean.model.effects import polynomial_of
+from bayesmean.results import multilevel_rows
 from bayesmean.results.covariates import coefficients
 from bayesmean.results.record import Record
 from bayesmean.study.rates import phase_boundary
@@ -42,7 +42,7 @@ class Summary:
     sections: dict[str, list[tuple[str, str]]]
 
     def __repr__(self) -> str:
-        indent = 4 + min(max(len(name) for rows in self.sections.values() for name, _ in rows), 28)
+        indent = 4 + min(max(len(name) for rows in self.sections.values() for name, _ in rows), 36)
         lines = [self.title]
         for heading, rows in self.sections.items():
             lines += ["", heading]
@@ -100,7 +100,7 @@ def lam_choice(fit: Record) -> str:
     """How lam was chosen."""
     choice = fit.lam_choice
     if isinstance(choice, str):
-        return _CHOICES[choice]
+        return _CHOICES[choice].replace("curve", (*fit.schema.cluster_names, "curve")[0])
     return "fixed" if choice else "fixed: the mean interpolates"
 
 
@@ -137,6 +137,7 @@ def _data(fit: Record) -> Rows:
         spread = "" if equal else f" (harmonic mean; at most {descriptives.longest:,})"
         yield "per curve", f"m = {_number(descriptives.harmonic_size, 3)}{spread}"
     yield "design", _design(fit)
+    yield from multilevel_rows.sampling(fit)
     for axis in schema.axes:
         ends = [_time(end, axis.length) for end in axis.unscale([0, 1])]
         yield "period" if axis.periodic else "domain", f"{axis.name} from {ends[0]} to {ends[1]}"
@@ -208,11 +209,12 @@ def _covariates(fit: Record) -> Rows:
             name,
             f"smooth in time, lam {np.exp(log_lam) if fit.lam else 0:.3g}, {lam_choice(fit)}",
         )
+    yield from multilevel_rows.disagreements(fit)
     yield "mean given at", coding.describe()
 
 
 def _components(fit: Record, components: xr.Dataset) -> Rows:
-    axes, polynomial = fit.frame.schema.axes, polynomial_of(fit.curve_effect)
+    axes = fit.frame.schema.axes
     lengths = components["length_scale"].to_numpy().reshape(-1, len(axes))
     names, sds = components["component"].to_numpy().tolist(), components["sd"].to_numpy()
     for name, sd, length in zip(names, sds, lengths, strict=True):
@@ -224,11 +226,14 @@ def _components(fit: Record, components: xr.Dataset) -> Rows:
                 + f" in {axis.name}" * (len(axes) > 1)
                 for x, axis in zip(length, axes, strict=True)
             )
-        elif name == repr(polynomial) and components.sizes["term"] > 1:
-            text += " on average" + _line(components["polynomial_covariance"].to_numpy())
+        elif (parts := name.rpartition(": "))[2].startswith("Polynomial"):
+            matrix = components["polynomial_covariance"]
+            own = (matrix.sel(level=parts[0]) if parts[1] else matrix).to_numpy()
+            text += " on average" * (len(own) > 1) + _line(own)
         elif name == "noise" and fit.noise is not None:
             text += " on average; it changes with time"
         yield name, text
+    yield from multilevel_rows.unequal_variances(fit)
 
 
 def _line(covariance: Floats) -> str:
@@ -250,7 +255,7 @@ def _meaning(fit: Record) -> Rows:
             "noise. It says nothing of how other curves would differ."
         )
         yield "band", text
-    elif descriptives.kind == "single readings":
+    elif descriptives.kind == "single readings" and descriptives.units == descriptives.n:
         text = (
             "With one reading in each curve, the band is for the mean of independent readings. "
             "The noise includes the variation between curves."

@@ -36,6 +36,7 @@ def write(model: Model) -> dict[str, Any]:
         "crossed": model.crossed and _of_level(model.crossed),
         "design_based": model.design_based,
         "adaptive": model.adaptive,
+        "unequal_variances": model.unequal,
     }
 
 
@@ -48,6 +49,7 @@ def read(stored: dict[str, Any], schema: Schema) -> Model:
         stored["crossed"] and _level(stored["crossed"]),
         stored["design_based"],
         stored["adaptive"],
+        unequal=tuple(stored.get("unequal_variances", ())),
     )
 
 

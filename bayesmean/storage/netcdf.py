@@ -38,7 +38,8 @@ def write(path: str | os.PathLike[str], contents: object, arrays: Arrays) -> Non
         netcdf.attrs["format_version"] = FORMAT_VERSION
         netcdf.attrs["contents"] = json.dumps(contents, allow_nan=False)
         for name, array in arrays.items():
-            dims = tuple(f"{name.rpartition('/')[2]}_{k}" for k in range(array.ndim))
+            # A group inherits its parents' dimensions, so each is named for its whole path.
+            dims = tuple(f"{name.strip('/').replace('/', '_')}_{k}" for k in range(array.ndim))
             dtype = kind if (kind := array.dtype.str[1:]) in _NETCDF_TYPES else "f8"
             netcdf.create_variable(name, dims, data=array.astype(dtype, copy=False))
     image.write(_seal(image, image.seek(0, os.SEEK_END)))

@@ -81,6 +81,7 @@ def calibrate(
         query = Query(basis.knots[:: 1 + len(basis) // 8], np.eye(mean.terms))
         each = replace(posterior, covariance=sampling).within(query, basis.values(query.t), False)
         variances = each.reshape(mean.terms, -1).mean(axis=1)
+    units = meat.units or units
     if units == layout.size:  # single readings pay for the fit with their degrees of freedom
         units -= int(min(fit.edf, units)) - 1 - (mean.terms - mean.groups)
     return Calibration(error, meat.support, variances, units)

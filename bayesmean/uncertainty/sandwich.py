@@ -9,6 +9,7 @@ where rho is how much the units of its group are seen to vary, as a multiple of 
 model's part fills what the residuals lack, and vanishes at every time as the units grow in number.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +26,11 @@ from bayesmean.linalg.ragged import Ragged
 #: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
 FEWEST_UNITS = 2.7
 
+_THIN_DESIGN = (
+    "The survey, or one of its groups, has fewer than two degrees of freedom (its sampling units "
+    "less their strata), so its band may be far too narrow. Merge strata, or groups."
+)
+
 
 @dataclass(frozen=True)
 class Meat:
@@ -34,10 +40,12 @@ class Meat:
         views: (views, k, k).
         support: (J,) the effective number of units behind each term of the mean: n for n equal
             ones, and near one for a covariate that sets a single unit apart.
+        units: for a survey, one more than the degrees of freedom of its whole design.
     """
 
     views: Floats
     support: Floats
+    units: int | None = None
 
 
 @dataclass(frozen=True)
@@ -139,7 +147,10 @@ def _by_design(conditional: Conditional, directions: Floats) -> Meat:
     centred = scores - np.where(sizes > 1, totals[stratum] / sizes, scores.mean(axis=0))
     centred *= np.sqrt(sizes / (sizes - 1).clip(1))
     support = [1 + own.sum() - len(np.unique(stratum[own])) for own in bears.T > 0]
-    return Meat((centred.T @ centred)[None], np.array(support, dtype=np.float64))
+    if min(support[: conditional.likelihood.layout.model.mean.groups]) < FEWEST_UNITS:
+        warnings.warn(_THIN_DESIGN, RuntimeWarning, stacklevel=2)
+    units = 1 + len(stratum) - np.count_nonzero(counts)
+    return Meat((centred.T @ centred)[None], np.array(support, dtype=np.float64), int(units))
 
 
 def _of_sampling_units(
