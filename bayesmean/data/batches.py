@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesmean._types import Floats, Ints
-from bayesmean.data.curves import Curves, Panel, Part
+from bayesmean._types import Bools, Floats, Ints
+from bayesmean.data.curves import Curves, Design, Panel, Part, offsets
 from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
 
@@ -44,7 +44,9 @@ def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> 
     if len(panels) == len(found):
         return InMemory(apart)
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
-    count = 2 * int(np.ceil(work(curves) / _WORK / 2 - 0.2))
+    pooled = frame.cluster_labels and not (each_curve or frame.schema.surveyed)
+    distinct = curves.take(designs(curves)[0]) if pooled else curves
+    count = 2 * int(np.ceil(work(distinct) / _WORK / 2 - 0.2))
     if not each_curve:  # single readings are too little work to share out
         count = min(count, _MOST_BATCHES) if curves.units or curves.sizes.max() > 1 else 1
     if count < 2:
@@ -93,7 +95,7 @@ def find_panels(part: Part) -> list[Part]:
         return [part]
     example, kind, counts = designs(part)
     saving = (counts - 1) * part.sizes[example] ** 2
-    worthwhile = saving >= max(WORTH_SHARING, (part.sizes**2).sum() / _MOST_PANELS)
+    worthwhile = worth_sharing(saving, part.sizes)
     if not worthwhile.any():
         return [part]
     alone = np.flatnonzero(~worthwhile[kind])
@@ -102,16 +104,25 @@ def find_panels(part: Part) -> list[Part]:
     return [part.take(alone), *panels] if len(alone) else [*panels]
 
 
+def worth_sharing(saving: Floats | Ints, sizes: Ints, least: int = WORTH_SHARING) -> Bools:
+    """Whether each design saves enough multiplications, among curves of these sizes."""
+    return np.asarray(saving >= max(least, (sizes**2).sum() / _MOST_PANELS))
+
+
 def designs(curves: Curves) -> tuple[Ints, Ints, Ints]:
     """A curve with each distinct design and cluster, each curve's number among those, and counts."""
-    design = curves.design
+    keys = design_keys(curves.design, curves.sizes)
+    if curves.units and curves.units.clusters.size:
+        keys += fingerprint([curves.units.clusters[:, -1] * 1.0])
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+
+
+def design_keys(design: Design, sizes: Ints) -> NDArray[np.uint64]:
+    """A hash of each of several runs of rows."""
     columns = [*design.t.T, design.weight, design.group * 1.0, *design.x.T]
     if design.crossed is not None:
         columns.append(design.crossed * 1.0)
-    if curves.units and curves.units.clusters.size:
-        columns.append(curves.units.clusters[:, -1].repeat(curves.sizes) * 1.0)
-    keys = np.add.reduceat(fingerprint(columns), curves.starts[:-1])
-    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+    return np.add.reduceat(fingerprint(columns), offsets(sizes)[:-1])
 
 
 def panel_of(curves: Curves, members: Ints) -> Panel:

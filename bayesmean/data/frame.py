@@ -106,6 +106,11 @@ class Schema:
         """Whether time is a cycle."""
         return self.axes[0].periodic
 
+    @property
+    def surveyed(self) -> bool:
+        """Whether the curves come with sampling weights or strata."""
+        return self.sampling_weight_name is not None or self.stratum_name is not None
+
     def encode(self, table: Any) -> "ModelFrame":
         """New long data, with the fitted column names, on the fitted scales.
 

@@ -9,12 +9,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.batches import WORTH_SHARING, designs, panel_of
+from bayesmean.data.batches import design_keys, designs, panel_of, worth_sharing
 from bayesmean.data.curves import Curves, Design, Panel, Part, Units, entry_columns, offsets, ranges
 from bayesmean.data.partitions import InMemory
 
 _SLICE = 4_000_000  # values read from a matrix at a time
 _MOST_SLICES = 8  # of a matrix, shared out among threads
+#: Multiplications that sharing a design between clusters must save, to pay for a part of its own.
+_LEAST_POOLED = 5_000
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,22 @@ class Blocks:
         """(b,) the group of each block's first row."""
         return self.design.group[offsets(self.sizes)[:-1]]
 
+    def pooled_designs(self) -> Ints:
+        """(b,) a number for the design of each block that keeps no single curve; otherwise -1."""
+        pooled, out = np.flatnonzero(self.ids[offsets(self.widths)[:-1]] < 0), 0 * self.sizes - 1
+        if len(pooled):
+            own = self.take(pooled)
+            out[pooled] = np.unique(design_keys(own.design, own.sizes), return_inverse=True)[1]
+        return out
+
+    def side_by_side(self) -> "Blocks":
+        """Blocks of one design as a single block, which has the units of the first."""
+        order = np.argsort(entry_columns(self.sizes, self.widths), kind="stable")
+        y = self.y[order].reshape(len(self.ids), -1).T.ravel()
+        shape = self.sizes[:1], self.widths.sum(keepdims=True), self.counts.sum(keepdims=True)
+        own = self.multiplier, self.ids, self.units and self.units[:1]
+        return Blocks(self.design[: self.sizes[0]], *shape, y, *own)
+
     def each(self) -> Iterator[tuple[Design, Floats]]:
         """The design and the (m, k) readings of each block."""
         rows, entries = offsets(self.sizes), offsets(self.sizes * self.widths)
@@ -140,11 +158,13 @@ def _apart(curves: Curves, weight: Floats) -> Blocks:
 def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Blocks]:
     """A block for each design within each innermost cluster."""
     example, kind, counts = designs(curves)
-    spare = (counts - curves.sizes[example] - 1) * curves.sizes[example]
-    condensed = (spare >= WORTH_SHARING) & (not each_curve)
+    examples = curves.take(example)
+    design = np.unique(design_keys(examples.design, examples.sizes), return_inverse=True)[1]
+    saving = (np.bincount(design, counts)[design] - 1) * examples.sizes**2
+    condensed = worth_sharing(saving, curves.sizes, least=_LEAST_POOLED) & (not each_curve)
     out = [
-        _shared(panel_of(curves, np.flatnonzero(kind == k)), standard, each_curve)
-        for k in np.flatnonzero(condensed)
+        _pooled(curves, np.flatnonzero(design[kind] == each), kind, standard)
+        for each in np.unique(design[condensed])
     ]
     if condensed.all():
         return out
@@ -155,6 +175,26 @@ def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Bl
     y = standard.values(curves.y[curves.starts[members][entry_columns(first.sizes, widths)] + rows])
     columns = np.ones(len(members)), curves.ids[members]
     return [*out, Blocks(first.design, first.sizes, widths, widths * 1.0, y, *columns, first.units)]
+
+
+def _pooled(curves: Curves, members: Ints, kind: Ints, standard: Standard) -> Blocks:
+    """Curves of one design, as a block with the mean of each kind: those of one cluster.
+
+    Their scatter about those means is free of the clusters' effects, so the first block has a root
+    of all of it.
+    """
+    members = members[np.argsort(kind[members], kind="stable")]
+    firsts, counts = np.unique(kind[members], return_index=True, return_counts=True)[1:]
+    y = standard.values(panel_of(curves, members).matrix)
+    means = np.add.reduceat(y, firsts) / counts[:, None]
+    gaps = y - means.repeat(counts, axis=0)
+    root = gram_root(gaps.T @ gaps, 1e-15)[0] if len(y) > len(means) else gaps[:0]
+    means *= np.sqrt(counts)[:, None]
+    y = np.concatenate([np.vstack([means[:1], root]).T.ravel(), means[1:].ravel()])
+    widths = np.append(1 + len(root), np.ones_like(counts[1:]))
+    multiplier = np.insert(np.sqrt(counts), 1, np.zeros(len(root)))
+    first, ids = standard.curves(curves.take(members[firsts])), np.full(len(multiplier), -1)
+    return Blocks(first.design, first.sizes, widths, counts * 1.0, y, multiplier, ids, first.units)
 
 
 def gram_root(gram: Floats, tolerance: float) -> tuple[Floats, Ints]:

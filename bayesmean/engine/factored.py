@@ -41,10 +41,9 @@ class Factored:
 
     def cross_products(self) -> CrossProducts:
         matrices = self.matrices
-        weighted = self.precision @ matrices.totals
-        gram = matrices.rows.gram(matrices.counted(self.precision))
+        moment = matrices.collect((self.precision @ matrices.y).data[:, None])
         logdet = float(self.logdets.dot(matrices.blocks.counts))
-        return CrossProducts(gram, matrices.rows.collect(weighted.data[:, None]), logdet)
+        return CrossProducts(matrices.gram(self.precision), moment, logdet)
 
     def quadratic(self, beta: Floats) -> tuple[float, Ragged]:
         """r' Q r, and alpha."""
@@ -54,12 +53,12 @@ class Factored:
 
     def leverage(self, covariance: Floats) -> Ragged:
         """H = F X P X' F', for one curve of each block."""
-        fitted = self.matrices.rows.blocks(covariance, self.matrices.sizes)
+        fitted = self.matrices.of_mean(covariance)
         return self.whitener @ fitted @ self.whitener.T
 
     def restricted(self, covariance: Floats) -> Ragged:
         """Q - Q X P X' Q: the precision of one curve given all the others."""
-        fitted = self.matrices.rows.blocks(covariance, self.matrices.sizes)
+        fitted = self.matrices.of_mean(covariance)
         return fitted.holding(self.precision.data - (self.precision @ fitted @ self.precision).data)
 
     def shortfall(self, alpha: Ragged, covariance: Floats) -> Ragged:
@@ -95,5 +94,5 @@ class Factored:
         information[0, 0] += 4 * self.set_aside
         second[0, 0] = 2 * of_noise
         second[1:, 1:] = self.variances.curve.second_derivatives(of_effect, of_polynomial)
-        cross = matrices.rows.collect(matrices.per_row(weighted_q))
+        cross = matrices.collect(weighted_q)
         return Gradient(quadratic, gradient, information, cross, second)

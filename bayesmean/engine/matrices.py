@@ -18,6 +18,7 @@ from bayesmean.engine.binned import BinnedResiduals
 from bayesmean.engine.blocks import Blocks, gram_root
 from bayesmean.engine.effects import EffectDesign
 from bayesmean.engine.layout import Layout
+from bayesmean.engine.sums import by_parent
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged
 from bayesmean.linalg.rows import DenseRows, Rows
@@ -81,10 +82,22 @@ class ModelMatrices:
         """Whether any block counts as more or less than one curve."""
         return bool((self.blocks.counts != 1).any())
 
-    @cached_property
-    def totals(self) -> Ragged:
-        """(m, 1) blocks: the sum of the curves of each."""
-        return Ragged.split(self.per_row(self.y.data), self.sizes)
+    def gram(self, weights: Ragged) -> Floats:
+        """(views, k, k) the sum over curves of X' W X, for blocks W."""
+        return self.rows.gram(self.counted(weights))
+
+    def least_squares(self) -> Floats:
+        """`gram` for the weights that the readings have if they are independent."""
+        counted = np.repeat(self.blocks.counts, self.sizes) / self.noise
+        return self.rows.gram(Ragged.split(counted, np.ones(len(counted), dtype=np.int64)))
+
+    def collect(self, of_entries: Floats) -> Floats:
+        """(views, k, c) the sum over curves of X' times (entries, c) values."""
+        return self.rows.collect(self.per_row(of_entries))
+
+    def of_mean(self, covariance: Floats) -> Ragged:
+        """The blocks X P X', on average over their curves, for views of P."""
+        return self.rows.blocks(covariance, self.sizes)
 
     def counted(self, blocks: Ragged) -> Ragged:
         """Each (m, m) block times its number of curves."""
@@ -126,12 +139,51 @@ class ModelMatrices:
 
 
 @dataclass(frozen=True)
+class CommonMatrices(ModelMatrices):
+    """One block for the clusters that have one design, which then share its factorisation.
+
+    Attributes:
+        column_view: the view of each column, sorted.
+        view_counts: (views,) the number of curves in each.
+    """
+
+    column_view: Ints
+    view_counts: Floats
+
+    def gram(self, weights: Ragged) -> Floats:
+        own = self._x.T @ weights.stacked() @ self._x
+        return np.asarray(self.view_counts[:, None, None] * own)
+
+    def least_squares(self) -> Floats:
+        return self.gram(Ragged.split(np.diag(1 / self.noise), self.sizes))
+
+    def collect(self, of_entries: Floats) -> Floats:
+        multiplier, own = self.blocks.multiplier, np.flatnonzero(self.blocks.multiplier)
+        values = of_entries.reshape(len(self._x), len(multiplier), -1)[:, own]
+        products = np.tensordot(self._x, values * multiplier[own, None], (0, 0)).swapaxes(0, 1)
+        return by_parent(products, self.column_view[own], len(self.view_counts))
+
+    def of_mean(self, covariance: Floats) -> Ragged:
+        average = np.tensordot(self.view_counts / self.view_counts.sum(), covariance, 1)
+        return Ragged.split(self._x @ average @ self._x.T, self.sizes)
+
+    def residuals(self, coefficients: Floats) -> Ragged:
+        fitted = self._x @ coefficients[self.column_view, :, 0].T * self.blocks.multiplier
+        return self.y.holding(self.y.data - fitted.ravel())
+
+    @property
+    def _x(self) -> Floats:
+        assert isinstance(self.rows, DenseRows)
+        return self.rows.matrix
+
+
+@dataclass(frozen=True)
 class BatchMatrices:
     """One batch, which holds its outermost clusters whole.
 
     Attributes:
-        parts: its short curves and its compressed ones, as far as it has either; group by group,
-            where their variances differ.
+        parts: its short curves and its compressed ones, as far as it has either, and those of each
+            common design; group by group, where their variances differ.
         parents: for each level, innermost first, the sorted number of each cluster's parent. The
             parent of an outermost cluster is its group's view.
     """
@@ -153,11 +205,16 @@ class BatchMatrices:
             parents.insert(0, view[first])
             view, count = np.cumsum(first) - 1, int(first.sum())
         short = blocks.sizes[order] <= layout.longest
-        group = blocks.groups[order] * bool(layout.model.unequal)
+        group, design = blocks.groups[order] * bool(layout.model.unequal), blocks.pooled_designs()
+        common = short & (design[order] >= 0) & bool(parents)
         parts = [
             build(layout, blocks.take(order[chosen]), view[chosen], count)
-            for build, among in ((_direct, short), (_compressed, ~short))
-            for chosen in (among & (group == each) for each in np.unique(group[among]))
+            for build, among, key in (
+                (_common, common, design[order]),
+                (_direct, short & ~common, group),
+                (_compressed, ~short, group),
+            )
+            for chosen in (among & (key == each) for each in np.unique(key[among]))
         ]
         return BatchMatrices(layout, parts, parents)
 
@@ -185,6 +242,15 @@ def _direct(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatr
     effect = EffectDesign.of(model.effect, model.mean.prior, design.t, sizes)
     y = Ragged(blocks.y, sizes, blocks.widths)
     return ModelMatrices(blocks, view, y, rows, effect, 1 / design.weight, None)
+
+
+def _common(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
+    one, m = blocks.side_by_side(), blocks.sizes[:1]
+    rows = layout.rows(one.design, _per_view(view[:1], m, count), np.inf)
+    effect = EffectDesign.of(layout.model.effect, layout.model.mean.prior, one.design.t, m)
+    own = Ragged(one.y, m, one.widths), rows, effect, 1 / one.design.weight, None
+    views = view.repeat(blocks.widths), np.bincount(view, blocks.counts, count)
+    return CommonMatrices(one, view[:1], *own, *views)
 
 
 def _compressed(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:

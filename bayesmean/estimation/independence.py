@@ -12,7 +12,6 @@ from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.sums import CrossProducts, by_parent
 from bayesmean.estimation.one_lam import middling
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum
-from bayesmean.linalg.ragged import Ragged
 from bayesmean.model.hyperparameters import NOISE_FLOOR
 
 #: A loose mean takes this share of the degrees of freedom that its basis offers, but leaves the
@@ -61,9 +60,8 @@ def _least_squares(batch: BatchMatrices) -> CrossProducts:
         group = group[parents]
     for part in batch.parts:
         weight, k = 1 / part.noise, layout.width
-        counted = weight * np.repeat(part.blocks.counts, part.sizes)
-        gram = part.rows.gram(Ragged.split(counted, np.ones(len(weight), dtype=np.int64)))
-        moment = part.rows.collect((weight * part.totals.data)[:, None])
+        gram = part.least_squares()
+        moment = part.collect((part.per_entry(weight) * part.y.data)[:, None])
         leftover = part.compression.squares.sum() if part.compression else 0.0
         gram, moment = (
             by_parent(x, group, layout.views) for x in (gram[:, -k:, -k:], moment[:, -k:])

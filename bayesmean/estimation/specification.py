@@ -94,7 +94,7 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
 def _model(options: Options, schema: Schema, mean: Mean, n: int, found: Descriptives) -> Model:
     asked = options.curve_effect
     shared = default_effect(mean.prior.dims) if isinstance(asked, str) else asked
-    surveyed = schema.sampling_weight_name is not None or schema.stratum_name is not None
+    surveyed = schema.surveyed
     _check_units(schema, n, found, surveyed)
     # A survey's clusters shape its band alone. An effect of theirs would change their weights.
     levels = [] if surveyed else [Level(name, shared) for name in schema.cluster_names]

@@ -77,8 +77,8 @@ def test_sampling_agrees_with_the_exact_fit(more):
         assert (abs(band.estimate - exact.estimate) / exact.sd).max() < 0.35
         assert_allclose(band.upper - band.lower, exact.upper - exact.lower, rtol=0.35)
     assert idata["log_likelihood"]["y"].sizes["cluster"] == 20
-    assert idata["posterior"]["person_polynomial_sd"].mean() == pytest.approx(
-        fit.variance_components["sd"].sel(component="person: Polynomial(degree=0)"), rel=0.2
+    assert idata["posterior"]["person_polynomial_sd"].mean().item() == pytest.approx(
+        fit.variance_components["sd"].sel(component="person: Polynomial(degree=0)").item(), rel=0.2
     )
 
     def between_people(y):
