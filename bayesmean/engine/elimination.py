@@ -22,6 +22,7 @@ from scipy.linalg import block_diag
 from bayesmean._types import Floats
 from bayesmean.engine.effects import EffectBlocks, EffectDesign
 from bayesmean.engine.factored import Factored
+from bayesmean.engine.kinds import Kinds
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.sums import CrossProducts, Gradient, by_parent
@@ -57,35 +58,54 @@ class SharedEffect:
 
 
 class Elimination:
-    """One level's step, for C clusters. ``reduced`` has their sums without their own effects."""
+    """One level's step, for C clusters of K kinds; by default for a single one.
 
-    def __init__(self, products: CrossProducts, effect: SharedEffect) -> None:
+    Every A and every covariance that it takes or gives is for a kind, and all else for a cluster.
+
+    Attributes:
+        left: the sums without the clusters' own effects.
+    """
+
+    def __init__(
+        self, products: CrossProducts, effect: SharedEffect, kinds: Kinds | None = None
+    ) -> None:
         self.products, self.effect, root = products, effect, effect.root
-        gram, self.q = products.gram, len(root)
+        gram, self.q, self.kinds = products.gram, len(root), kinds or Kinds.lone()
         own, edge = gram[:, : self.q, : self.q], gram[:, : self.q, self.q :]
-        whitener, logdet = inverse_roots(root.T @ own @ root + np.eye(self.q))
-        self.logdets = -2 * np.log(np.diagonal(whitener, axis1=1, axis2=2)).sum(axis=1)
-        half = whitener @ root.T
+        whitener = inverse_roots(root.T @ own @ root + np.eye(self.q))[0]
+        logdets = -2 * np.log(np.diagonal(whitener, axis1=1, axis2=2)).sum(axis=1)
+        half, self.logdets = whitener @ root.T, self.kinds.for_each(logdets)
         self._inverse, explained = half.mT @ half, half @ edge
         self._gain = half.mT @ explained
         rest = gram[:, self.q :, self.q :] - explained.mT @ explained
-        self.reduced = CrossProducts(rest, self.forward(products.moment), products.logdet + logdet)
+        logdet = products.logdet + float(self.logdets.sum())
+        self.left = CrossProducts(rest, self.forward(products.moment), logdet)
+
+    @property
+    def reduced(self) -> CrossProducts:
+        """`left`, with an A for every cluster."""
+        return replace(self.left, gram=self.kinds.for_each(self.left.gram))
 
     def forward(self, right: Floats) -> Floats:
         """What is left of (C, w, c) products with Q, once the effects have taken their share."""
-        return np.asarray(right[:, self.q :] - self._gain.mT @ right[:, : self.q])
+        return np.asarray(right[:, self.q :] - self.kinds.times(self._gain.mT, right[:, : self.q]))
 
     def backward(self, beta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The posterior of each cluster's effect with what remains, from that of what remains."""
-        own = self._inverse @ self.products.moment[:, : self.q] - self._gain @ beta
         edge = -self._gain @ covariance
         first = np.concatenate([self._inverse - edge @ self._gain.mT, edge], axis=2)
         whole = np.concatenate([first, np.concatenate([edge.mT, covariance], axis=2)], axis=1)
-        return np.concatenate([own, beta], axis=1), whole
+        return self.expectations(beta), whole
+
+    def expectations(self, beta: Floats) -> Floats:
+        """The first result of `backward`."""
+        own = self.kinds.times(self._inverse, self.products.moment[:, : self.q])
+        return np.concatenate([own - self.kinds.times(self._gain, beta), beta], axis=1)
 
     def penalty(self, beta: Floats) -> tuple[float, Floats]:
         """The sum of v' G^-1 v, and (C, q, 1) G^-1 v, which is Z' alpha."""
-        scores = self.products.moment[:, : self.q] - self.products.gram[:, : self.q] @ beta
+        fitted = self.kinds.times(self.products.gram[:, : self.q], beta)
+        scores = self.products.moment[:, : self.q] - fitted
         return float(np.vdot(scores, beta[:, : self.q])), scores
 
     def extend(
@@ -94,12 +114,10 @@ class Elimination:
         """The gradient with this level's parameters added, given the result of `backward`."""
         if not self.q:
             return found
-        effect, rows, (penalty, scores) = (
-            self.effect,
-            self.products.gram[:, : self.q],
-            self.penalty(beta),
-        )
-        w = (rows[:, :, : self.q] - rows @ covariance @ rows.mT - scores @ scores.mT).sum(axis=0)
+        effect, kinds, rows = self.effect, self.kinds, self.products.gram[:, : self.q]
+        penalty, scores = self.penalty(beta)
+        w = np.tensordot(kinds.counts, rows[:, :, : self.q] - rows @ covariance @ rows.mT, 1)
+        w -= scores[..., 0].T @ scores[..., 0]
         w = np.trace(w.reshape((effect.copies, effect.sites) * 2), axis1=0, axis2=2)
         own, of_polynomial = effect.blocks.gradient(w.ravel())
         quadratic, gradient = found.quadratic + penalty, np.concatenate([found.gradient, own])
@@ -108,17 +126,18 @@ class Elimination:
 
         alpha = Ragged.split(scores.reshape(-1, effect.sites).T, np.array([effect.sites]))
         moves = np.column_stack(effect.blocks.moves(alpha)).reshape(effect.sites, -1, len(own))
-        moves = moves.transpose(1, 0, 2).reshape(len(rows), self.q, len(own))
-        cross = np.concatenate([found.cross, rows.mT @ moves], axis=2)
+        moves = moves.transpose(1, 0, 2).reshape(len(scores), self.q, len(own))
+        cross = np.concatenate([found.cross, kinds.times(rows.mT, moves)], axis=2)
+        inner, count = np.ascontiguousarray(cross[:, : self.q]), len(gradient)
+        flat, taken = inner.reshape(-1, count), kinds.times(self._inverse, inner).reshape(-1, count)
         information = np.pad(found.information, (0, len(own)))
-        information[-len(own) :] = np.tensordot(moves, cross[:, : self.q], ((0, 1), (0, 1)))
+        information[-len(own) :] = moves.reshape(-1, len(own)).T @ flat
         information[:, -len(own) :] = information[-len(own) :].T
-        taken = self._inverse @ cross[:, : self.q]
-        information -= np.tensordot(cross[:, : self.q], taken, ((0, 1), (0, 1)))
-        second = effect.blocks.effect.second_derivatives(own, of_polynomial)
-        return Gradient(
-            quadratic, gradient, information, self.forward(cross), block_diag(found.second, second)
+        information -= flat.T @ taken
+        second = block_diag(
+            found.second, effect.blocks.effect.second_derivatives(own, of_polynomial)
         )
+        return Gradient(quadratic, gradient, information, self.forward(cross), second)
 
 
 class FactoredBatch:
@@ -129,6 +148,7 @@ class FactoredBatch:
     ) -> None:
         self.matrices, self._effects = matrices, effects
         self.parts = [Factored(part, variances) for part in matrices.parts]
+        self._innermost = next(iter(matrices.kinds), None)
 
     def total(self, term: Callable[[Factored], T]) -> T:
         return reduce(add, map(term, self.parts))
@@ -137,17 +157,12 @@ class FactoredBatch:
     def steps(self) -> list[Elimination]:
         """One for each level of nesting, innermost first."""
         steps: list[Elimination] = []
-        for level, effect in enumerate(self._effects[: len(self.matrices.parents)]):
-            below = (
-                self._summed(level - 1, steps[-1]) if steps else self.total(Factored.cross_products)
-            )
-            steps.append(Elimination(below, effect))
+        for effect, kinds in zip(self._effects, self.matrices.kinds, strict=False):
+            steps.append(Elimination(self._above(steps), effect, kinds))
         return steps
 
     def cross_products(self) -> CrossProducts:
-        if not self.steps:
-            return self.total(Factored.cross_products)
-        return self._summed(len(self.steps) - 1, self.steps[-1])
+        return self._above(self.steps)
 
     def to_parents(self, level: int, values: Floats) -> Floats:
         """Add up values of one level's clusters within the next level's, or within the groups."""
@@ -155,30 +170,45 @@ class FactoredBatch:
         count = len(parents[level + 1]) if level + 1 < len(parents) else self.matrices.layout.views
         return by_parent(values, parents[level], count)
 
-    def posteriors(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
+    def expectations(self, beta: Floats) -> list[Floats]:
         """The views of each level's clusters, innermost first, and then those that were given."""
-        out = [(beta, covariance)]
+        out = [beta]
         for step, parents in zip(self.steps[::-1], self.matrices.parents[::-1], strict=True):
-            out.insert(0, step.backward(out[0][0][parents], out[0][1][parents]))
+            out.insert(0, step.expectations(out[0][parents]))
         return out
+
+    def posteriors(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
+        """`expectations`, each with its covariance."""
+        found = zip(self._by_kind(beta, covariance), self.matrices.kinds, strict=False)
+        return [*((own, kinds.for_each(x)) for (own, x), kinds in found), (beta, covariance)]
 
     def quadratic(self, beta: Floats, covariance: Floats) -> float:
         """r' V^-1 r."""
-        found = self.posteriors(beta, covariance)
-        shared = sum(
-            step.penalty(own)[0] for step, (own, _) in zip(self.steps, found, strict=False)
-        )
-        return self.total(lambda part: part.quadratic(found[0][0])[0]) + shared
+        found = self.expectations(beta)
+        shared = sum(step.penalty(own)[0] for step, own in zip(self.steps, found, strict=False))
+        return self.total(lambda part: part.quadratic(found[0])[0]) + shared
 
     def gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
-        posteriors = self.posteriors(beta, covariance)
-        found = self.total(lambda part: part.gradient(*posteriors[0], curvature))
+        posteriors = self._by_kind(beta, covariance)
+        found = self.total(lambda part: part.gradient(*posteriors[0], curvature, self._innermost))
         for level, step in enumerate(self.steps):
             found = step.extend(found, *posteriors[level], curvature)
             if curvature:
                 found = replace(found, cross=self.to_parents(level, found.cross))
         return found
 
-    def _summed(self, level: int, step: Elimination) -> CrossProducts:
-        gram, moment = (self.to_parents(level, x) for x in (step.reduced.gram, step.reduced.moment))
-        return CrossProducts(gram, moment, step.reduced.logdet)
+    def _by_kind(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
+        """`posteriors`, with one covariance for each kind of cluster."""
+        out = [(beta, covariance)]
+        for step, parents in zip(self.steps[::-1], self.matrices.parents[::-1], strict=True):
+            out.insert(0, step.backward(out[0][0][parents], out[0][1][step.kinds.parents]))
+        return out
+
+    def _above(self, steps: list[Elimination]) -> CrossProducts:
+        """The sums of the level that follows these steps."""
+        if not steps:
+            return self.total(lambda part: part.cross_products(self._innermost))
+        kinds, left, above = steps[-1].kinds, steps[-1].left, self.matrices.kinds[len(steps) :]
+        count = len(above[0].counts) if above else self.matrices.layout.views
+        gram = by_parent(left.gram * kinds.siblings[:, None, None], kinds.parents, count)
+        return CrossProducts(gram, self.to_parents(len(steps) - 1, left.moment), left.logdet)

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.engine.effects import EffectBlocks
+from bayesmean.engine.kinds import Kinds
 from bayesmean.engine.matrices import ModelMatrices
 from bayesmean.engine.sums import CrossProducts, Gradient
 from bayesmean.linalg.ragged import Ragged
@@ -16,7 +17,7 @@ class Factored:
     """Blocks with their covariances inverted at one theta.
 
     Wherever a method takes ``beta`` and ``covariance``, they are views of the posterior of all the
-    coefficients in a row.
+    coefficients in a row. Given ``kinds``, the covariance is that of each kind of view.
 
     Attributes:
         variances: those of its group.
@@ -39,11 +40,13 @@ class Factored:
             self.leftover = rest.squares / variances.sigma2
             self.set_aside = float(self.leftover.sum())
 
-    def cross_products(self) -> CrossProducts:
+    def cross_products(self, kinds: Kinds | None = None) -> CrossProducts:
+        """Given the kinds of the views, A is for one of each kind."""
         matrices = self.matrices
+        gram = matrices.gram(self.precision, kinds.examples if kinds else slice(None))
         moment = matrices.collect((self.precision @ matrices.y).data[:, None])
         logdet = float(self.logdets.dot(matrices.blocks.counts))
-        return CrossProducts(matrices.gram(self.precision), moment, logdet)
+        return CrossProducts(gram, moment, logdet)
 
     def quadratic(self, beta: Floats) -> tuple[float, Ragged]:
         """r' Q r, and alpha."""
@@ -56,27 +59,31 @@ class Factored:
         fitted = self.matrices.of_mean(covariance)
         return self.whitener @ fitted @ self.whitener.T
 
-    def restricted(self, covariance: Floats) -> Ragged:
+    def restricted(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         """Q - Q X P X' Q: the precision of one curve given all the others."""
-        fitted = self.matrices.of_mean(covariance)
+        fitted = self.matrices.of_mean(covariance, kinds)
         return fitted.holding(self.precision.data - (self.precision @ fitted @ self.precision).data)
 
-    def shortfall(self, alpha: Ragged, covariance: Floats) -> Ragged:
+    def shortfall(self, alpha: Ragged, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         """W: what the model expects of alpha alpha', less what it is, for each block's curves."""
-        w = self.matrices.counted(self.restricted(covariance))
+        w = self.matrices.counted(self.restricted(covariance, kinds))
         w.data -= (alpha @ alpha.T).data
         return w
 
-    def gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
+    def gradient(
+        self, beta: Floats, covariance: Floats, curvature: bool, kinds: Kinds | None = None
+    ) -> Gradient:
         """In log sigma, in the curve effect's parameters, and in any groups' ratios."""
-        found = self._gradient(beta, covariance, curvature)
+        found = self._gradient(beta, covariance, curvature, kinds)
         if self._of_all.ratios is None:
             return found
         return found.through(self._of_all.jacobian(self.matrices.group), curvature)
 
-    def _gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
+    def _gradient(
+        self, beta: Floats, covariance: Floats, curvature: bool, kinds: Kinds | None
+    ) -> Gradient:
         matrices, (quadratic, alpha) = self.matrices, self.quadratic(beta)
-        w = self.shortfall(alpha, covariance).data
+        w = self.shortfall(alpha, covariance, kinds).data
         of_noise = 2 * w[matrices.diagonal].dot(self.noise)
         if rest := matrices.compression:
             of_noise += 2 * (rest.dropped @ matrices.blocks.counts - self.set_aside)

@@ -17,12 +17,14 @@ from bayesmean.data.curves import Design, entry_columns, offsets
 from bayesmean.engine.binned import BinnedResiduals
 from bayesmean.engine.blocks import Blocks, gram_root
 from bayesmean.engine.effects import EffectDesign
+from bayesmean.engine.kinds import Kinds
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.sums import by_parent
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged
 from bayesmean.linalg.rows import DenseRows, Rows
 
+_ALL = slice(None)
 _RANK = 1e-11  # the share of a function's sum of squares below which it adds nothing to a span
 
 
@@ -82,9 +84,13 @@ class ModelMatrices:
         """Whether any block counts as more or less than one curve."""
         return bool((self.blocks.counts != 1).any())
 
-    def gram(self, weights: Ragged) -> Floats:
+    def contents(self, views: int) -> Floats:
+        """(views,) numbers that are equal only for views that have the same blocks of these."""
+        return np.bincount(self.view, minlength=views).clip(0, 1) * np.arange(1.0, views + 1)
+
+    def gram(self, weights: Ragged, views: Ints | slice = _ALL) -> Floats:
         """(views, k, k) the sum over curves of X' W X, for blocks W."""
-        return self.rows.gram(self.counted(weights))
+        return self.rows.gram(self.counted(weights))[views]
 
     def least_squares(self) -> Floats:
         """`gram` for the weights that the readings have if they are independent."""
@@ -95,9 +101,9 @@ class ModelMatrices:
         """(views, k, c) the sum over curves of X' times (entries, c) values."""
         return self.rows.collect(self.per_row(of_entries))
 
-    def of_mean(self, covariance: Floats) -> Ragged:
-        """The blocks X P X', on average over their curves, for views of P."""
-        return self.rows.blocks(covariance, self.sizes)
+    def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
+        """The blocks X P X', on average over their curves, for P in each view or kind of them."""
+        return self.rows.blocks(kinds.for_each(covariance) if kinds else covariance, self.sizes)
 
     def counted(self, blocks: Ragged) -> Ragged:
         """Each (m, m) block times its number of curves."""
@@ -150,9 +156,12 @@ class CommonMatrices(ModelMatrices):
     column_view: Ints
     view_counts: Floats
 
-    def gram(self, weights: Ragged) -> Floats:
+    def contents(self, views: int) -> Floats:
+        return self.view_counts
+
+    def gram(self, weights: Ragged, views: Ints | slice = _ALL) -> Floats:
         own = self._x.T @ weights.stacked() @ self._x
-        return np.asarray(self.view_counts[:, None, None] * own)
+        return np.asarray(self.view_counts[views, None, None] * own)
 
     def least_squares(self) -> Floats:
         return self.gram(Ragged.split(np.diag(1 / self.noise), self.sizes))
@@ -163,8 +172,9 @@ class CommonMatrices(ModelMatrices):
         products = np.tensordot(self._x, values * multiplier[own, None], (0, 0)).swapaxes(0, 1)
         return by_parent(products, self.column_view[own], len(self.view_counts))
 
-    def of_mean(self, covariance: Floats) -> Ragged:
-        average = np.tensordot(self.view_counts / self.view_counts.sum(), covariance, 1)
+    def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
+        counts = np.bincount(kinds.of, self.view_counts) if kinds else self.view_counts
+        average = np.tensordot(counts / counts.sum(), covariance, 1)
         return Ragged.split(self._x @ average @ self._x.T, self.sizes)
 
     def residuals(self, coefficients: Floats) -> Ragged:
@@ -217,6 +227,14 @@ class BatchMatrices:
             for chosen in (among & (key == each) for each in np.unique(key[among]))
         ]
         return BatchMatrices(layout, parts, parents)
+
+    @cached_property
+    def kinds(self) -> list[Kinds]:
+        """Those of each level's clusters, innermost first."""
+        if not self.parents:
+            return []
+        contents = [part.contents(len(self.parents[0])) for part in self.parts]
+        return Kinds.by_level(contents, self.parents, self.layout.views)
 
     def with_readings(self, change: Callable[[Blocks], Blocks]) -> "BatchMatrices":
         """The same layout for other working readings and weights, which ``change`` gives."""

@@ -138,7 +138,7 @@ def _density(conditional: Conditional, t: Floats) -> Floats:
 
 
 def _binned(batch: FactoredBatch, beta: Floats, covariance: Floats) -> BinnedResiduals:
-    layout, own = batch.matrices.layout, batch.posteriors(beta, covariance)[0][0]
+    layout, own = batch.matrices.layout, batch.expectations(beta)[0]
 
     def of_part(part: Factored) -> BinnedResiduals:
         matrices = part.matrices

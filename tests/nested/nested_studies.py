@@ -10,7 +10,7 @@ import bayesmean as bm
 NAMES = {"t": "t", "y": "y", "curve": "trial"}
 
 
-def study(seed=0, sites=4, subjects=2, trials=(1, 5), m=6, common=True):
+def study(seed=0, sites=4, subjects=2, trials=(1, 5), m=6, common=True, gaps=0.0):
     """Trials within subjects within sites. Inner ids start again, and each trial says a word.
 
     `arm` is a site's, `condition` a trial's and `phase` a reading's. `dose` varies at all levels.
@@ -40,17 +40,22 @@ def study(seed=0, sites=4, subjects=2, trials=(1, 5), m=6, common=True):
                 }
                 rows.append(pd.DataFrame({"t": t, "y": y, **ids, **groups, **rest}))
     table = pd.concat(rows, ignore_index=True)
+    table = table[rng.random(len(table)) >= gaps]
     person = table["site"] * subjects + table["subject"]
     return table.assign(person=person, id=table.groupby([person, "trial"]).ngroup())
 
 
 ONE, TWO = {"cluster": "person"}, {"cluster": ["site", "subject"]}
+MANY = {"sites": 30, "trials": (2, 3), "m": 10}  # enough for clusters to be of one kind
 CASES = {
     "one level": ({}, ONE),
     "two levels": ({}, TWO),
     "three levels": ({"trials": (3, 6)}, {"cluster": ["site", "subject", "condition"]}),
     "irregular": ({"common": False}, TWO),
-    "many trials": ({"trials": (1, 40), "sites": 2, "m": 10}, ONE),
+    "many trials": ({"trials": (5, 40), "sites": 2, "m": 10}, ONE),
+    "shared designs": (MANY, TWO | {"group": "arm"}),
+    "shared and lone designs": (MANY | {"gaps": 0.01}, TWO | {"group": "condition"}),
+    "shared designs, crossed": (MANY, ONE | {"crossed": "arm"}),
     "groups between": ({}, TWO | {"group": "arm"}),
     "conditions within": ({}, TWO | {"group": "condition"}),
     "groups within curves": ({}, ONE | {"group": "phase"}),

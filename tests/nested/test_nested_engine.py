@@ -15,6 +15,7 @@ from bayesmean.data.partitions import InMemory
 from bayesmean.engine.dense import random_covariance
 from bayesmean.engine.held_out import held_out_densities, held_out_error
 from bayesmean.estimation.solve import densely
+from bayesmean.uncertainty.sandwich import meat
 
 
 def assert_as_dense(fit, tolerance):
@@ -70,6 +71,23 @@ def test_long_curves_are_compressed(more):
     assert any(part.compression for part in batch.parts)
     assert_as_dense(fit, 0.2)
     assert_gradient(fit)
+
+
+def test_clusters_of_one_kind_share_their_matrices():
+    kept, solution = (
+        fitted("shared designs")._record.kept(""),
+        fitted("shared designs")._record.solution,
+    )
+    (batch,) = kept.likelihood.batches.gather()
+    # Subjects have two trials or three, so an arm has three kinds of site, with four of subject.
+    assert [len(kinds.counts) for kinds in batch.kinds] == [8, 6]
+    apart = kept.each_curve().likelihood(solution.layout, solution.hyper)
+    ours, theirs = (x.at(solution.theta) for x in (kept.likelihood, apart))
+    assert_allclose(meat(ours).views, meat(theirs).views, rtol=1e-7, atol=1e-7)
+    assert ours.over_batches(held_out_error) == pytest.approx(theirs.over_batches(held_out_error))
+    for name in ("information", "cross", "second"):
+        found, expected = (getattr(x.derivatives(curvature=True), name) for x in (ours, theirs))
+        assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
 
 
 def test_a_matrix_is_fitted_as_its_long_table():

@@ -1,0 +1,82 @@
+"""Clusters that differ only in their readings, and so share every matrix of their elimination.
+
+Two clusters are of one kind if they hold as many curves of each design, nested alike, and their
+parents are of one kind. They then have the same posterior covariance too.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from bayesmean._types import Floats, Ints
+from bayesmean.data.batches import fingerprint
+from bayesmean.data.curves import offsets
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """The K kinds among the C clusters of one level. If K is C, each cluster is its own number.
+
+    Attributes:
+        of: (C,) the kind of each cluster.
+        examples: (K,) a cluster of each kind.
+        counts: (K,) how many there are.
+        parents: (K,) the sorted kind of their parents, which for outermost clusters is their view.
+        siblings: (K,) how many there are in one such parent.
+    """
+
+    of: Ints
+    examples: Ints
+    counts: Floats
+    parents: Ints
+    siblings: Floats
+
+    @staticmethod
+    def lone() -> "Kinds":
+        """Of a single cluster."""
+        first = np.zeros(1, dtype=np.int64)
+        return Kinds(first, first, np.ones(1), first, np.ones(1))
+
+    @staticmethod
+    def by_level(contents: list[Floats], parents: list[Ints], views: int) -> list["Kinds"]:
+        """Innermost first, given columns that are equal where innermost clusters hold the same."""
+        keys = [fingerprint(contents)]
+        for own in parents[:-1]:
+            summed = np.add.reduceat(keys[-1], offsets(np.bincount(own))[:-1])
+            keys.append(fingerprint([summed.view(np.float64)]))
+        above, out = np.arange(views), []
+        for key, own in zip(keys[::-1], parents[::-1], strict=True):
+            parent, inner = above[own], pd.factorize(key)[0]
+            _, examples, of, counts = np.unique(
+                parent * len(own) + inner,
+                return_index=True,
+                return_inverse=True,
+                return_counts=True,
+            )
+            siblings = counts / np.bincount(above)[parent[examples]]
+            if len(examples) == len(of):
+                of = examples = np.arange(len(of))
+            above = of
+            out.append(Kinds(of, examples, counts * 1.0, parent[examples], siblings))
+        return out[::-1]
+
+    def times(self, matrices: Floats, right: Floats) -> Floats:
+        """(C, a, c) each cluster's (b, c) array times the (a, b) matrix of its kind."""
+        if len(matrices) in (1, len(right)):
+            return np.asarray(matrices @ right)
+        return _times(np.ascontiguousarray(matrices), self.of, np.ascontiguousarray(right))
+
+    def for_each(self, values: Floats) -> Floats:
+        """(C, ...) from (K, ...)."""
+        return values if len(values) == len(self.of) else values[self.of]
+
+
+@njit(cache=True, nogil=True)
+def _times(matrices: Floats, kind: Ints, right: Floats) -> Floats:
+    out = np.zeros((len(right), matrices.shape[1], right.shape[2]))
+    if out.size and right.size:
+        for c in range(len(right)):
+            np.dot(matrices[kind[c]], right[c], out[c])
+    return out
