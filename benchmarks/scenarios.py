@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import multilevel
 import studies
 import surfaces
 import xarray as xr
-from numpy.random import Generator
 from studies import Study
 
 from bayesmean import datasets
@@ -49,12 +49,16 @@ BANDS = (mean, slope, contrast)
 
 @dataclass(frozen=True)
 class Scenario:
-    """How to draw a study, what to ask of its fit, more arguments to `fit`, and mgcv's model."""
+    """How to draw a study, what to ask of its fit, more arguments to `fit`, and mgcv's model.
 
-    draw: Callable[[Generator], Study]
+    With a `file`, which is not bundled, `draw` also takes its path.
+    """
+
+    draw: Callable[..., Study]
     ask: Callable[..., xr.Dataset] = mean
     arguments: Mapping[str, Any] = field(default_factory=dict)
     peer: str | None = None
+    file: str | None = None
 
 
 def _mean_of(draw: Callable[..., Study], **settings: Any) -> Scenario:
@@ -159,5 +163,74 @@ SURFACES = {
     }.items()
 }
 
-SUITES = {"mean": MEAN, "hard": HARD, "questions": QUESTIONS, "surfaces": SURFACES}
-SCENARIOS = MEAN | HARD | QUESTIONS | SURFACES
+SHARP = {
+    f"{shape.__name__}-{density}": Scenario(partial(multilevel.sharp, mean=shape, **size))
+    for density, size, shapes in (
+        ("sparse", {"n": 100, "m": 6}, (multilevel.spike, multilevel.onset, multilevel.dose)),
+        ("dense", {"n": 20}, (multilevel.spike, multilevel.step)),
+    )
+    for shape in shapes
+}
+
+
+def _nested(clusters: int, *sizes: tuple[int, int], m: int | None = None) -> Scenario:
+    levels = ["cluster", *(f"level_{depth}" for depth in range(1, len(sizes)))]
+    draw = partial(multilevel.nested, clusters=clusters, sizes=sizes, m=m)
+    return Scenario(draw, arguments={"cluster": levels})
+
+
+_CLUSTERED = {"cluster": "cluster"}
+
+NESTED = {
+    "5-clusters": _nested(5, (5, 30)),
+    "unequal-clusters": _nested(30, (1, 12)),
+    "irregular-clusters": _nested(12, (2, 8), m=5),
+    "three-levels": _nested(8, (2, 4), (2, 6)),
+    "three-levels-irregular": _nested(8, (2, 4), (2, 4), m=5),
+    **{
+        f"arms-{name}-clusters": Scenario(
+            partial(multilevel.conditions, clusters=12, within=name == "within"),
+            contrast,
+            _CLUSTERED | {"group": "arm"},
+        )
+        for name in ("between", "within")
+    },
+    **{
+        name: Scenario(
+            partial(multilevel.crossed, speakers=9, words=8, m=m),
+            arguments=_CLUSTERED | {"crossed": "word"},
+        )
+        for name, m in (("crossed", None), ("crossed-irregular", 5))
+    },
+    "survey": Scenario(
+        partial(multilevel.survey, clusters=20),
+        arguments=_CLUSTERED | {"strata": "stratum", "sampling_weights": "weight"},
+    ),
+}
+
+_signals = multilevel.signals
+_grf = partial(_signals, columns=(("subject", "trial"), "percent", "force"), every=2)
+_erp = partial(
+    _signals, columns=(("subject", "visibility", "emotion", "direction"), "ms", "uv"), every=8
+)
+_ecg = partial(_signals, columns=(("group", "subject"), "ms", "y"), every=8)
+
+SIGNALS = {
+    "grf": Scenario(partial(_grf, n=20), file="grf.csv.gz"),
+    "grf-walkers": Scenario(
+        partial(_grf, n=10, trials=(3, 20)), arguments=_CLUSTERED, file="grf.csv.gz"
+    ),
+    "erp": Scenario(partial(_erp, n=20), file="erp.csv.gz"),
+    "ecg": Scenario(partial(_ecg, n=30), file="ecg.csv.gz"),
+}
+
+SUITES = {
+    "mean": MEAN,
+    "hard": HARD,
+    "sharp": SHARP,
+    "signals": SIGNALS,
+    "nested": NESTED,
+    "questions": QUESTIONS,
+    "surfaces": SURFACES,
+}
+SCENARIOS = {name: scenario for suite in SUITES.values() for name, scenario in suite.items()}

@@ -61,7 +61,7 @@ def outlying(rng: Generator, shape: tuple[int, ...]) -> Floats:
     return normal(rng, shape) * np.where(rng.random((shape[0], 1)) < 0.05, 6, 1)
 
 
-def _readings(
+def readings(
     rng: Generator,
     curve: Ints,
     t: Floats,
@@ -82,7 +82,7 @@ def _readings(
     return pd.DataFrame({"curve": curve, "t": t, "y": y, "signal": signal})
 
 
-def _scattered(rng: Generator, n: int, m: int | Ints) -> tuple[Ints, Floats]:
+def scattered(rng: Generator, n: int, m: int | Ints) -> tuple[Ints, Floats]:
     curve = np.repeat(np.arange(n), m)
     return curve, rng.random(curve.size)
 
@@ -108,16 +108,16 @@ def resampled(
     population = load().pivot(index=curve, columns=t, values=y).dropna()
     times, values = population.columns.to_numpy(np.float64), population.to_numpy(np.float64)
     kept = np.argsort(rng.random((n, times.size)), axis=1)[:, :m]
-    readings = values[rng.integers(len(values), size=(n, 1)), kept]
+    values_read = values[rng.integers(len(values), size=(n, 1)), kept]
     ids = np.repeat(np.arange(n), kept.shape[1])
-    table = pd.DataFrame({"curve": ids, "t": times[kept].ravel(), "y": readings.ravel()})
+    table = pd.DataFrame({"curve": ids, "t": times[kept].ravel(), "y": values_read.ravel()})
     return Study(table, times, values.mean(axis=0))
 
 
 def cohort(
     rng: Generator, n: int, m: int | Ints, scores: Sampler = normal, errors: Sampler = normal
 ) -> Study:
-    table = _readings(rng, *_scattered(rng, n, m), scores=scores, errors=errors)
+    table = readings(rng, *scattered(rng, n, m), scores=scores, errors=errors)
     return Study(table, GRID, pulse(GRID))
 
 
@@ -129,7 +129,7 @@ def unequal_counts(rng: Generator, n: int) -> Study:
 def dropout(rng: Generator, n: int, m: int) -> Study:
     """Regular visits; the lower a reading lies below the mean, the likelier it is the last."""
     visits = np.linspace(0, 1, m)
-    table = _readings(rng, np.repeat(np.arange(n), m), np.tile(visits, n))
+    table = readings(rng, np.repeat(np.arange(n), m), np.tile(visits, n))
     deviation = table["y"].to_numpy().reshape(n, m) - pulse(visits)
     leaves = rng.logistic(size=(n, m)) > 2.8 + 2 * deviation
     present = np.cumsum(leaves, axis=1) == leaves
@@ -147,7 +147,7 @@ def periodic(rng: Generator, n: int, m: int) -> Study:
     def cycle(t: Floats) -> Floats:
         return np.exp(np.sin(2 * np.pi * t))
 
-    table = _readings(rng, *_scattered(rng, n, m), mean=cycle, periodic=True)
+    table = readings(rng, *scattered(rng, n, m), mean=cycle, periodic=True)
     grid = np.linspace(0, 1, 48, endpoint=False)
     return Study(table, grid, cycle(grid))
 
@@ -165,7 +165,7 @@ def two_groups(
         return bump * np.exp(-(((t - 0.6) / 0.12) ** 2))
 
     a, b = (
-        _readings(rng, *_scattered(rng, n, m), spread=spread)
+        readings(rng, *scattered(rng, n, m), spread=spread)
         for n, spread in zip(sizes, spreads, strict=True)
     )
     table = pd.concat(
@@ -182,10 +182,10 @@ def crossover(rng: Generator, n: int, m: int) -> Study:
 
     A subject's two trajectories share most of their departure from the mean, but not all.
     """
-    curve, t = _scattered(rng, n, 2 * m)
+    curve, t = scattered(rng, n, 2 * m)
     second = np.arange(t.size) % 2
-    table = _readings(rng, curve, t).assign(arm=np.where(second, "b", "a"))
-    table["y"] += _readings(rng, 2 * curve + second, t, mean=np.zeros_like, spread=0.4)["signal"]
+    table = readings(rng, curve, t).assign(arm=np.where(second, "b", "a"))
+    table["y"] += readings(rng, 2 * curve + second, t, mean=np.zeros_like, spread=0.4)["signal"]
     return Study(table, GRID, np.zeros_like(GRID))
 
 
@@ -214,7 +214,7 @@ def newcomers(rng: Generator, n: int, m: int, seen: int, target: str) -> Study:
     """20 new curves with `seen` readings each. The truth has shape (20, grid)."""
     grid = GRID[::5]
     t = np.hstack([rng.uniform(GRID[0], GRID[-1], (20, seen)), np.tile(grid, (20, 1))])
-    new = _readings(rng, np.repeat(np.arange(20), t.shape[1]), t.ravel())
+    new = readings(rng, np.repeat(np.arange(20), t.shape[1]), t.ravel())
     new["curve"] += n
     known = np.tile(np.arange(t.shape[1]) < seen, 20)
     truth = new["signal" if target == "curve" else "y"].to_numpy()[~known].reshape(20, -1)
