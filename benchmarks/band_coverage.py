@@ -145,7 +145,8 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="\n\n".join(f"{suite}:\n  " + "\n  ".join(SUITES[suite]) for suite in SUITES),
     )
-    parser.add_argument("names", nargs="*", default=[*SUITES], help="suites or scenarios")
+    usual = [suite for suite in SUITES if suite != "surfaces"]
+    parser.add_argument("names", nargs="*", default=usual, help="by default all but the surfaces")
     parser.add_argument("--reps", type=int, default=200, help="studies per scenario")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="scenarios to run at once")

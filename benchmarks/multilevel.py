@@ -65,7 +65,7 @@ def nested(
 
 
 def conditions(rng: Generator, clusters: int, within: bool) -> Study:
-    """Arms with one mean, given to whole clusters, or to curves with effects that differ by cluster."""
+    """Arms of one mean, for whole clusters or for curves. Their effects differ by cluster."""
     table = nested(rng, clusters, [(4, 12)]).table
     cluster, t = table["cluster"].to_numpy(), table["t"].to_numpy()
     second = (table["curve"].to_numpy() if within else cluster) % 2

@@ -85,7 +85,7 @@ class Trajectories:
 
         def fill(which: Ints) -> None:
             own = standard.curves(curves.take(which))
-            states = (state.in_group(group[which].max(initial=0)) for state in self.states)
+            states = (state.in_group(int(group[which].max(initial=0))) for state in self.states)
             new = (NewCurves(state, own, loadings[own.ids], self.variation) for state in states)
             out[:, own.ids] = _mixed(self._in_slices(x.trajectory, x.state, t, noise) for x in new)
 

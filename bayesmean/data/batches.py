@@ -110,10 +110,10 @@ def worth_sharing(saving: Floats | Ints, sizes: Ints, least: int = WORTH_SHARING
 
 
 def designs(curves: Curves) -> tuple[Ints, Ints, Ints]:
-    """A curve with each distinct design and cluster, each curve's number among those, and counts."""
+    """A curve of each distinct design, cluster and stratum; each one's number; and the counts."""
     keys = design_keys(curves.design, curves.sizes)
-    if curves.units and curves.units.clusters.size:
-        keys += fingerprint([curves.units.clusters[:, -1] * 1.0])
+    if units := curves.units:
+        keys += fingerprint([units.stratum * 1.0, *units.clusters.T[-1:] * 1.0])
     return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 

@@ -134,11 +134,11 @@ def gather(parts: Sequence[Part], standard: Standard, each_curve: bool = False) 
         if isinstance(part, Panel):
             pieces.append(_shared(part, standard, each_curve))
         elif part.units and (standard.weighted and not each_curve):
-            pieces.append(_apart(standard.curves(part), part.units.weight))
+            pieces.append(_by_kind(part, standard, weighted=True))
         elif part.units and part.units.clusters.size and not standard.weighted:
             pieces += _by_cluster(part, standard, each_curve)
         else:
-            pieces.append(_apart(standard.curves(part), np.ones(len(part.sizes))))
+            pieces.append(_apart(standard.curves(part)))
     if len(pieces) == 1:
         return pieces[0]
     fields = ("sizes", "widths", "counts", "y", "multiplier", "ids")
@@ -148,15 +148,32 @@ def gather(parts: Sequence[Part], standard: Standard, each_curve: bool = False) 
     return replace(blocks, units=Units.join(units) if units else None)
 
 
-def _apart(curves: Curves, weight: Floats) -> Blocks:
-    """A block for each curve, which counts as so many."""
-    root, sizes = np.sqrt(weight), curves.sizes
-    y, ones = curves.y * root.repeat(sizes), np.ones_like(sizes)
-    return Blocks(curves.design, sizes, ones, weight, y, root, curves.ids, curves.units)
+def _apart(curves: Curves) -> Blocks:
+    """A block for each curve."""
+    ones, widths = np.ones(len(curves.sizes)), np.ones_like(curves.sizes)
+    return Blocks(
+        curves.design, curves.sizes, widths, ones, curves.y, ones, curves.ids, curves.units
+    )
+
+
+def _by_kind(curves: Curves, standard: Standard, weighted: bool = False) -> Blocks:
+    """A block for each design within each innermost cluster, with a column for each curve.
+
+    If ``weighted``, a curve counts as many as its sampling weight.
+    """
+    example, kind, widths = designs(curves)
+    members, first = np.argsort(kind, kind="stable"), standard.curves(curves.take(example))
+    rows = np.repeat(ranges(0 * first.sizes, first.sizes), widths.repeat(first.sizes))
+    owner = members[entry_columns(first.sizes, widths)]
+    weight = curves.units.weight if curves.units and weighted else np.ones(len(kind))
+    y = standard.values(curves.y[curves.starts[owner] + rows]) * np.sqrt(weight)[owner]
+    columns = np.sqrt(weight)[members], curves.ids[members]
+    counts = np.bincount(kind, weight)
+    return Blocks(first.design, first.sizes, widths, counts, y, *columns, first.units)
 
 
 def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Blocks]:
-    """A block for each design within each innermost cluster."""
+    """The blocks of `_by_kind`, condensed for each design that many curves have."""
     example, kind, counts = designs(curves)
     examples = curves.take(example)
     design = np.unique(design_keys(examples.design, examples.sizes), return_inverse=True)[1]
@@ -166,15 +183,8 @@ def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Bl
         _pooled(curves, np.flatnonzero(design[kind] == each), kind, standard)
         for each in np.unique(design[condensed])
     ]
-    if condensed.all():
-        return out
-    members = np.argsort(kind, kind="stable")
-    members, widths = members[~condensed[kind[members]]], counts[~condensed]
-    first = standard.curves(curves.take(example[~condensed]))
-    rows = np.repeat(ranges(0 * first.sizes, first.sizes), widths.repeat(first.sizes))
-    y = standard.values(curves.y[curves.starts[members][entry_columns(first.sizes, widths)] + rows])
-    columns = np.ones(len(members)), curves.ids[members]
-    return [*out, Blocks(first.design, first.sizes, widths, widths * 1.0, y, *columns, first.units)]
+    rest = np.flatnonzero(~condensed[kind])
+    return [*out, _by_kind(curves.take(rest), standard)] if len(rest) else out
 
 
 def _pooled(curves: Curves, members: Ints, kind: Ints, standard: Standard) -> Blocks:

@@ -21,7 +21,7 @@ MOST_READINGS = 5_000
 
 
 class Kernel:
-    """One lam's prior covariance. An adaptive one is written on a basis with a knot at each time."""
+    """One lam's prior covariance. An adaptive one is on a basis with a knot at each time."""
 
     def __init__(self, tau2: float, adaptation: Adaptation | None, basis: Basis) -> None:
         self._tau2, self._basis, self._adaptation = tau2, basis, adaptation

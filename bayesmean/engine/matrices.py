@@ -86,7 +86,7 @@ class ModelMatrices:
 
     def contents(self, views: int) -> Floats:
         """(views,) numbers that are equal only for views that have the same blocks of these."""
-        return np.bincount(self.view, minlength=views).clip(0, 1) * np.arange(1.0, views + 1)
+        return np.where(np.bincount(self.view, minlength=views), np.arange(1.0, views + 1), 0.0)
 
     def gram(self, weights: Ragged, views: Ints | slice = _ALL) -> Floats:
         """(views, k, k) the sum over curves of X' W X, for blocks W."""

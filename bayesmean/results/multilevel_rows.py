@@ -58,5 +58,5 @@ def unequal_variances(fit: Record) -> Iterator[tuple[str, str]]:
     """Each group's multiples of the sds that the summary lists."""
     if (ratios := fit.solution.variances.ratios) is not None:
         for group, (noise, curves) in zip(fit.solution.model.unequal, ratios.T, strict=True):
-            text = f"curves vary {curves:.3g} times as much, and the noise is {noise:.3g} times as large"
+            text = f"the curves' sds are {curves:.3g} times these, and the noise's {noise:.3g}"
             yield f"in group {group}", text

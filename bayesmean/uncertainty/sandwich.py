@@ -162,12 +162,11 @@ def _of_sampling_units(
         matrices, blocks = part.matrices, part.matrices.blocks
         assert blocks.units
         rows = Ragged.split(matrices.rows.times(np.eye(layout.width)[None]), matrices.sizes)
-        alpha = Ragged.split(matrices.per_row(part.quadratic(beta)[1].data), matrices.sizes)
-        loads = np.add.reduceat(
-            1.0 * (layout.loadings(blocks.design) != 0), offsets(blocks.sizes)[:-1]
-        )
-        unit = blocks.units.clusters[:, 0] if blocks.units.clusters.size else blocks.ids
-        found.append((unit, blocks.units.stratum, (alpha.T @ rows).stacked(), loads))
+        scores = (part.quadratic(beta)[1].T @ rows).stacked() * blocks.multiplier[:, None]
+        loads = np.add.reduceat(layout.loadings(blocks.design) != 0, offsets(blocks.sizes)[:-1])
+        block = np.arange(len(blocks.sizes)).repeat(blocks.widths)
+        unit = blocks.units.clusters[block, 0] if blocks.units.clusters.size else blocks.ids
+        found.append((unit, blocks.units.stratum[block], scores, 1.0 * loads[block]))
     unit, stratum, *values = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(unit, kind="stable")
     firsts = np.flatnonzero(np.diff(unit[order], prepend=-1))

@@ -54,12 +54,14 @@ def test_a_saved_fit_answers_as_before(case, tmp_path):
 @pytest.mark.parametrize("case", KINDS)
 def test_dask_gives_the_fit_in_memory(case, monkeypatch, tmp_path):
     monkeypatch.setattr(spread, "_WORK", 300)
+    # Batches give the search another start, and few units leave the optimum flat.
+    monkeypatch.setattr("bayesmean.estimation.search._TOLERANCE", 1e-5)
     table, arguments = data_and_arguments(case)
     with dask.config.set(scheduler="synchronous"):
         lazy = dd.from_pandas(table.sample(frac=1, random_state=0), npartitions=3, sort=False)
         fit = bm.fit(lazy, **arguments)
     fit.save(tmp_path / "fit.nc")
-    loaded, expected = bm.load(tmp_path / "fit.nc"), fitted(case).band()
+    loaded, expected = bm.load(tmp_path / "fit.nc"), bm.fit(table, **arguments).band()
     assert rows(loaded)["clusters"] == rows(fitted(case))["clusters"]
     for name in ("lower", "upper"):
         assert np.abs((loaded.band()[name].values - expected[name]) / expected.sd).max() < 0.03

@@ -49,7 +49,7 @@ def test_the_summary_gives_each_groups_multiples(fit):
     sds = fit.variance_components
     curves, noise = (sds["group_sd"].sel(group="wild") / sds["sd"]).values
     text = dict(fit.summary().sections["Variance components"])["in group wild"]
-    assert f"vary {curves:.3g} times as much, and the noise is {noise:.3g} times" in text
+    assert f"are {curves:.3g} times these, and the noise's {noise:.3g}" in text
 
 
 @pytest.mark.parametrize(
