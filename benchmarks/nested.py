@@ -16,7 +16,6 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -60,7 +59,7 @@ def diaries(people: int, days: int, gaps: float) -> pd.DataFrame:
     return pd.DataFrame({name: values[kept] for name, values in columns.items()})
 
 
-def ours(load: Callable[[], pd.DataFrame]) -> dict[str, float]:
+def ours(load: partial[pd.DataFrame]) -> dict[str, float]:
     """The best of up to three calls, starting no more once ten seconds are spent."""
 
     def seconds(table: pd.DataFrame) -> float:
@@ -69,6 +68,7 @@ def ours(load: Callable[[], pd.DataFrame]) -> dict[str, float]:
         return time.perf_counter() - start
 
     bm.show_progress(False)
+    print(*load.args, file=sys.stderr)
     seconds(diaries(50, 7, 0.01))
     table, times = load(), []
     while len(times) < 3 and sum(times) < 10:
@@ -78,7 +78,7 @@ def ours(load: Callable[[], pd.DataFrame]) -> dict[str, float]:
     return {"readings": len(table), "seconds": round(min(times), 3), "peak MB": round(peak)}
 
 
-def in_own_process(load: Callable[[], pd.DataFrame]) -> dict[str, float]:
+def in_own_process(load: partial[pd.DataFrame]) -> dict[str, float]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(ours, load).result()
 

@@ -215,12 +215,15 @@ class BatchMatrices:
             parents.insert(0, view[first])
             view, count = np.cumsum(first) - 1, int(first.sum())
         short = blocks.sizes[order] <= layout.longest
-        group, design = blocks.groups[order] * bool(layout.model.unequal), blocks.pooled_designs()
-        common = short & (design[order] >= 0) & bool(parents)
+        group = blocks.groups[order] * bool(layout.model.unequal)
+        design = blocks.pooled_designs()[order]
+        # A part of its own spares each block's rows, and costs about one row for every cluster.
+        spared = (np.bincount(design + 1)[design + 1] - 1) * blocks.sizes[order]
+        common = short & (design >= 0) & (spared >= count) & bool(parents)
         parts = [
             build(layout, blocks.take(order[chosen]), view[chosen], count)
             for build, among, key in (
-                (_common, common, design[order]),
+                (_common, common, design),
                 (_direct, short & ~common, group),
                 (_compressed, ~short, group),
             )
