@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from nested_studies import NAMES, TWO, study
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -87,3 +88,14 @@ def test_a_domain_within_one_sampling_unit_is_warned_of():
     table = PEOPLE.assign(town=(PEOPLE.stratum == 0) & (PEOPLE.psu == 0))
     with pytest.warns(RuntimeWarning, match="fewer than two degrees of freedom"):
         bm.fit(table, **STRATIFIED, group="town")
+
+
+def test_many_equal_clusters_give_the_standard_error_of_their_averages():
+    table = study(sites=200, trials=(2, 2))
+    table["y"] *= 1 + 3 * (table["t"] == 0.5)  # a spread that the model cannot express
+    fit = bm.fit(table, **NAMES, **TWO, curve_effect=bm.effects.Polynomial(1), lam=1e-11)
+    sites = table.pivot_table(index="site", columns="t", values="y")
+    band = fit.band(sites.columns)
+    assert_allclose(band.estimate, sites.mean(), atol=1e-5)
+    assert_allclose(band.sd, sites.sem(), rtol=0.05)
+    freedom_is(band, 199)
