@@ -16,6 +16,7 @@ Batch: TypeAlias = Sequence[Part]
 
 _WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
 _MOST_BATCHES = 64
+_OF_EACH_GROUP = 200  # readings in a batch, which has a matrix of sums for each group
 _LARGE = 200  # times in a panel that is worth a thread of its own
 _MOST_PANELS = 2000  # each costs a few calls in Python
 WORTH_SHARING = 200  # multiplications that a panel must save, to make up for those calls
@@ -48,7 +49,9 @@ def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> 
     distinct = curves.take(designs(curves)[0]) if pooled else curves
     count = 2 * int(np.ceil(work(distinct) / _WORK / 2 - 0.2))
     if not each_curve:  # single readings are too little work to share out
-        count = min(count, _MOST_BATCHES) if curves.units or curves.sizes.max() > 1 else 1
+        groups = 1 if frame.schema.levels is None else len(frame.schema.levels)
+        most = np.clip(frame.size // groups // _OF_EACH_GROUP, 2, _MOST_BATCHES)
+        count = min(count, most) if curves.units or curves.sizes.max() > 1 else 1
     if count < 2:
         return InMemory([[*apart[0], curves]] if len(apart) == 1 else [[curves], *apart])
     dealt = InMemory[Ints](deal(curves, count)).map(curves.take)

@@ -1,6 +1,6 @@
 """The distribution of the mean at given hyperparameters, for standardised y."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -72,28 +72,36 @@ class KnotPosterior:
             out = half + half.T
         else:
             out = 2 * np.einsum("ir,ir->i", left, right)
-        # Only the terms that a function draws on are worth multiplying.
-        inner, term = covariance.blocks.shape[1], self.mean.term_of_coefficient(len(self.basis))
-        term = term[: inner * len(covariance.blocks)].reshape(-1, inner)
-        functions = np.pad(values, ((0, 0), (0, 1)), constant_values=float(query.deriv == 0))
-        splines = np.arange(inner) < self.mean.splines * len(self.basis)
-        function = np.where(splines, np.arange(inner) % len(self.basis), -1)
-        used = query.loadings != 0
-        for view in np.flatnonzero(used.any(axis=0)[term].any(axis=1)):
-            drawn = used[:, term[view]]
-            askers = np.flatnonzero(drawn.any(axis=1))
-            for some in [askers] if joint else askers[:, None]:
-                own = np.flatnonzero(drawn[some].any(axis=0))
-                rows = (
-                    query.loadings[np.ix_(some, term[view, own])][:, None]
-                    * functions[:, function[own]]
-                )
-                block = covariance.blocks[view][np.ix_(own, own)]
-                at = (some[:, None] * count + np.arange(count)).ravel()
-                out[np.ix_(at, at) if joint else at] += quadratic_form(
-                    rows.reshape(len(at), -1), block, joint
-                )
+        if len(covariance.blocks) == 1:
+            return np.asarray(out + self._of_one_block(query, values, joint))
+        # Each group is a block of its own.
+        loadings = query.loadings[:, : self.mean.groups]
+        used = np.flatnonzero(loadings.any(axis=0))
+        loadings, half = loadings[:, used], values @ covariance.blocks[used]
+        if not joint:
+            return np.asarray(out + (loadings**2 @ (half * values).sum(axis=2)).ravel())
+        by_function = out.reshape(len(loadings), count, len(loadings), count).transpose(0, 2, 1, 3)
+        for own, block in zip(loadings.T, half @ values.T, strict=True):
+            some = np.flatnonzero(own)
+            by_function[np.ix_(some, some)] += (
+                np.outer(own[some], own[some])[..., None, None] * block
+            )
         return np.asarray(out)
+
+    def _of_one_block(self, query: Query, values: Floats, joint: bool) -> Floats:
+        """Only the terms that a function draws on are worth multiplying."""
+        (block,), term = self.covariance.blocks, self.mean.term_of_coefficient(len(self.basis))
+        functions, out = (
+            self.mean.rows(replace(query, loadings=np.ones((1, self.mean.terms))), values),
+            [],
+        )
+        for loadings in [query.loadings] if joint else query.loadings[:, None]:
+            own = np.flatnonzero(loadings.any(axis=0)[term])
+            rows = (loadings[:, None, term[own]] * functions[:, own]).reshape(
+                len(loadings) * len(values), -1
+            )
+            out.append(quadratic_form(rows, block[own][:, own], joint))
+        return np.concatenate(out)
 
     def between(self, query: Query, values: Floats, joint: bool) -> Floats:
         """The variance that the basis leaves out."""

@@ -42,14 +42,22 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
     fit = fit.with_prior(np.full(hyper.sigma, middling(fit)))
     fit.quadratic = max(total - float(np.vdot(products.moment, fit.beta)), 1e-14 * total, 1e-300)
 
-    squares, loose = [], []
+    likely, loose = [], []
     for lam in range(hyper.sigma):
         spectrum = Spectrum.of(fit, lam)
-        best, edf = SHIFTS[spectrum.deviances(SHIFTS, True).argmin()], spectrum.edf(SHIFTS)
-        share = _OF_READINGS * likelihood.freedom * fit.count(lam) / layout.model.mean.splines
-        loose.append(min(SHIFTS[edf >= min(_OF_BASIS * edf[0], share)][-1], best))
-        squares.append(spectrum.quadratics(np.array([best]))[0])
-    spread = max(float(np.sqrt(min(squares) / likelihood.freedom)), NOISE_FLOOR)
+        edf, own = (
+            spectrum.edf(SHIFTS),
+            likelihood.freedom * fit.count(lam) / layout.model.mean.splines,
+        )
+        leaving = SHIFTS[
+            (edf <= own / 2) | (SHIFTS == SHIFTS[-1])
+        ]  # half of the readings for the spread
+        likely.append(leaving[spectrum.deviances(leaving, True).argmin()])
+        loose.append(
+            min(SHIFTS[edf >= min(_OF_BASIS * edf[0], _OF_READINGS * own)][-1], likely[-1])
+        )
+    squares = max(fit.with_prior(fit.log_tau - np.array(likely) / 2).quadratic, 0.0)
+    spread = max(float(np.sqrt(squares / likelihood.freedom)), NOISE_FLOOR)
     return spread, spread**2 * fit.variances.tau2 * np.exp(-np.array(loose))
 
 

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import Design
 from bayesmean.data.frame import Schema
 from bayesmean.model.kernels import SplinePrior
+
+_SPARSE_FROM = 10_000  # loadings, most of which are then zero, as for the means of many groups
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,8 @@ class Mean:
         """(L, q, c) the queried values, for c columns of coefficients and (q, K) basis values."""
         split, shape = self.splines * values.shape[1], (values.shape[1], coefficients.shape[1])
         of_splines = coefficients[:split].reshape(self.splines, shape[0] * shape[1])
-        combined = query.loadings[:, self.spline_terms] @ of_splines
+        loadings = query.loadings[:, self.spline_terms]
+        combined = (csr_array(loadings) if loadings.size > _SPARSE_FROM else loadings) @ of_splines
         out = values @ combined.reshape(len(combined), *shape)
         if not query.deriv:
             out += (query.loadings[:, self.constant_terms] @ coefficients[split:])[:, None]
