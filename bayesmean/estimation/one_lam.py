@@ -24,16 +24,18 @@ class Scan:
     spectra: list[Spectrum]
 
 
-def scan(conditional: Conditional, rescale: bool) -> Scan:
+def scan(conditional: Conditional, rescale: bool, centred: bool = False) -> Scan:
     """Search the whole range of each tau, in which the likelihood can have several peaks.
 
-    With ``rescale`` each is taken at the best multiple of all the variances.
+    With ``rescale`` each is taken at the best multiple of all the variances. The scan is of the
+    kernel (10), unless it is ``centred`` on the conditional's own prior.
     """
     likelihood, lams = conditional.likelihood, range(len(conditional.penalties))
     if not len(likelihood.plain[0].root):  # as few times as the polynomial takes
         straight = likelihood.hyper.with_lam(conditional.theta, _STRAIGHT, likelihood.layout.size)
         return Scan(straight[: len(lams)], straight[: len(lams)], [])
-    here = conditional.with_prior(np.full(len(lams), middling(conditional)), likelihood.plain)
+    middle = np.full(len(lams), middling(conditional))
+    here = conditional if centred else conditional.with_prior(middle, likelihood.plain)
     exact = len(lams) == 1 and not here.precision.border
     for _ in range(_MOST_SWEEPS):
         spectra = [Spectrum.of(here, lam) for lam in lams]

@@ -56,21 +56,21 @@ def most_knots(problem: Problem) -> int:
 
 def refine(
     problem: Problem,
-    fit: Callable[[Basis, T | None], T],
+    fit: Callable[[Basis, T | None, bool], T],
     judged: Callable[[T], Conditional],
     basis: Basis | None = None,
 ) -> T:
     """Fit on a basis, by default of a few knots, and on finer ones until they are enough.
 
     Args:
-        fit: takes a basis and the fit on the one before, unless that missed part of the mean.
+        fit: takes a basis, the fit on the one before, and whether that one saw all of the mean.
         judged: the posterior of a fit that has to be resolved.
     """
     candidates, most, found = problem.candidates, most_knots(problem), None
     count = len(basis.knots) if basis else affordable(problem, _first_count(problem), most)
     basis, resume = basis or candidates.basis(count), False
     while True:
-        found = fit(basis, found if resume else None)
+        found = fit(basis, found, resume)
         if candidates.exhausted(count):
             return found
         conditional, t = judged(found), candidates.between(basis.knots)

@@ -73,6 +73,16 @@ def by_marginal_likelihood(
     return _rescaled(replace(wider, conditional=plain), rescale)
 
 
+def in_the_shape_of(other: Conditional, loose: Conditional) -> Smoothing:
+    """The priors of a fit on another basis, each at its best overall scale on this one."""
+    likelihood, rescale = loose.likelihood, loose.likelihood.layout.model.independent
+    penalties = likelihood.penalties(tuple(penalty.adaptation for penalty in other.penalties))
+    start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
+    found = scan(start, rescale, centred=True)
+    fit = start.with_prior(found.best)
+    return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
+
+
 def _apart(fit: Conditional, other: Conditional) -> bool:
     """Whether a fit lies more than an sd from another, which the likelihood cannot tell from it.
 

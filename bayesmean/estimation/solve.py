@@ -26,7 +26,13 @@ from bayesmean.estimation.plain import PlainLikelihood, stand_in
 from bayesmean.estimation.problem import Problem, candidates_of
 from bayesmean.estimation.resolution import MOST_KNOTS, most_knots, refine
 from bayesmean.estimation.search import Optimum, find_variances
-from bayesmean.estimation.smoothing import FEW_READINGS, Smoothing, about, by_marginal_likelihood
+from bayesmean.estimation.smoothing import (
+    FEW_READINGS,
+    Smoothing,
+    about,
+    by_marginal_likelihood,
+    in_the_shape_of,
+)
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
@@ -36,6 +42,7 @@ from bayesmean.uncertainty.sandwich import meat
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
 _DIGITS = 1e-13  # the least share of its terms that a variance may be, for a sandwich to keep three
+_MOST_SEARCHED = 256  # knots on which an adaptive prior is searched: ten for each node of its walk
 _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands for lam = 0
 
 
@@ -92,17 +99,22 @@ def _fit_of(stage: Stage) -> Conditional:
     return stage.smoothing.conditional
 
 
-def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
-    """Fit from scratch, or go on from a coarser basis with its scales and its loose mean."""
+def _on_basis(
+    problem: Problem, lam: Lam, basis: Basis, before: Stage | None, resume: bool
+) -> Stage:
+    """Fit, starting from the V of a coarser basis; to ``resume``, from its priors for the mean too."""
     model, earlier = problem.model, before.smoothing.centre if before else None
     hyper = earlier.likelihood.hyper if earlier else problem.hyperparameters(1.0)
     likelihood = problem.likelihood(problem.layout(basis), hyper)
-    if before and earlier:
-        loose, start = before.loose, earlier.theta[hyper.sigma :]
+    start = earlier.theta[hyper.sigma :] if earlier else None
+    if before and resume:
+        loose = before.loose
     else:
         spread, tau2 = under_independence(likelihood)
-        likelihood = replace(likelihood, hyper=problem.hyperparameters(spread))
-        loose, start = np.log(tau2 / spread**2) / 2, None
+        likelihood = (
+            likelihood if earlier else replace(likelihood, hyper=problem.hyperparameters(spread))
+        )
+        loose, earlier = np.log(tau2 / likelihood.hyper.scales.spread**2) / 2, None
     if not isinstance(lam, str):
         tied = find_variances(likelihood, lam, start)
         return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
@@ -110,13 +122,26 @@ def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) ->
     optimum = None if model.independent else find_variances(likelihood, loose, start)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
-        points = problem.candidates.points
-        lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
-        return Stage(optimum, loose, by_marginal_likelihood(fit, lattice, earlier))
+        return Stage(optimum, loose, _smoothed(problem, fit, earlier))
     log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
     return Stage(optimum, loose, _uncertain(optimum.result[0]))
+
+
+def _smoothed(problem: Problem, loose: Conditional, earlier: Conditional | None) -> Smoothing:
+    """The mean's prior. On a very fine basis, its shape is the one that fewer knots show."""
+    likelihood, candidates = loose.likelihood, problem.candidates
+    if not problem.model.adaptive:
+        return by_marginal_likelihood(loose, None, None)
+    lattice = Lattice.among(candidates.points, candidates.prior.periodic)
+    if len(likelihood.layout.basis) <= _MOST_SEARCHED:
+        return by_marginal_likelihood(loose, lattice, earlier)
+    if not earlier:
+        layout = problem.layout(candidates.basis(_MOST_SEARCHED))
+        coarse = problem.likelihood(layout, likelihood.hyper).at(loose.theta)
+        earlier = by_marginal_likelihood(coarse, lattice, None).centre
+    return in_the_shape_of(earlier, loose)
 
 
 def _uncertain(fit: Conditional) -> Smoothing:

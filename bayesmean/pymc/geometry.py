@@ -33,7 +33,7 @@ class Geometry:
         """Start from the fit's knots, and add more if the posterior's mode needs them."""
         problem, solution = kept.problem, kept.solution
 
-        def on(basis: Basis, before: Geometry | None) -> Geometry:
+        def on(basis: Basis, before: Geometry | None, _: bool) -> Geometry:
             likelihood = (
                 problem.likelihood(problem.layout(basis), solution.hyper)
                 if before
