@@ -1,27 +1,31 @@
-"""The trajectories of curves that were not in the fit. `trajectories` has the formulas."""
+"""The trajectories of new curves that share no effect. `trajectories` has the formulas."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
-from bayesmean._types import Floats
-from bayesmean.curves.correction import VarianceCorrection, extra_noise
-from bayesmean.curves.state import State, TermsAt
+from bayesmean._types import Floats, Ints
+from bayesmean.curves.correction import VarianceCorrection
+from bayesmean.curves.probe import Probe
+from bayesmean.curves.state import State
+from bayesmean.curves.terms import Answer, Terms, among_readings, between_knots, with_readings
 from bayesmean.curves.variation import Variation
 from bayesmean.data.curves import Curves
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged, quadratic_form
 from bayesmean.linalg.rows import DenseRows
+from bayesmean.model.mean import Mean
 
-#: Expectations and variances, each with a row for every curve, and what the empirical covariance
-#: of the readings adds to the variances.
-Answer: TypeAlias = tuple[Floats, Floats, Floats | float]
+
+def of_groups(whole: Mean, groups: Ints) -> tuple[Mean, Ints]:
+    """The mean that has only these groups, and where its terms lie among the whole one's."""
+    terms = np.concatenate([groups, np.arange(whole.groups, whole.terms)])
+    return replace(whole, groups=len(groups)), terms
 
 
 class NewCurves:
-    """A few standardised curves, with any number of readings anywhere, each of a new cluster.
+    """A few standardised curves, with any number of readings anywhere.
 
     Args:
         asked: (n, J) the loadings of their trajectories.
@@ -33,10 +37,9 @@ class NewCurves:
         self.state, self.sizes, self.t = state, curves.sizes, curves.design.t
         posterior, whole, t = state.posterior, state.posterior.mean, curves.design.t
         groups = np.flatnonzero(asked[:, : whole.groups].any(axis=0))
-        terms = np.concatenate([groups, np.arange(whole.groups, whole.terms)])
-        self.mean, self.asked = replace(whole, groups=len(groups)), asked[:, terms]
+        self.mean, terms = of_groups(whole, groups)
+        self.asked, self.loadings = asked[:, terms], whole.loadings(curves.design)[:, terms]
         self.beta, self.covariance = posterior.of_groups(groups)
-        self.loadings = whole.loadings(curves.design)[:, terms]
         self.correction, self.whiteners = None, []
         self.rows: Floats = np.zeros((0, len(self.beta)))
         if not len(t):
@@ -44,48 +47,39 @@ class NewCurves:
         self.rows = self.mean.expand(self.loadings, posterior.basis.values(t))
         self.residuals = Ragged.split(curves.y - self.rows @ self.beta, self.sizes)
         of_mean = quadratic_form(self.rows, self.covariance, joint=True)
-        for lam, between in enumerate(self._between(t)):
-            of_mean += self.mean.shared_by(self.loadings, self.loadings, lam) * between
+        of_mean += among_readings(state, self.mean, t, self.loadings)
         left, right = ragged.pairs(self.sizes)
         if variation:
-            noise = extra_noise(state, variation, t) / curves.design.weight
-            functions = variation.functions(state, t)
-            self.correction = VarianceCorrection(state, variation, functions, self.sizes, noise)
+            self.correction = VarianceCorrection.of_readings(
+                state, variation, curves.design, self.sizes
+            )
         for version in state.versions:
-            lower = of_mean[left, right] + version.all_effects(t[left], t[right])
+            lower = of_mean[left, right] + version.effect(t[left], t[right])
             blocks = ragged.symmetric(lower, self.sizes)
             blocks[ragged.diagonal(self.sizes)] += version.variances.sigma2 / curves.design.weight
             self.whiteners.append(Ragged(blocks, self.sizes, self.sizes).whitener()[0])
 
-    def trajectory(self, t: Floats) -> Iterator[Answer]:
-        """f at (q, d) points, for each version of the state."""
-        state, mean, sizes, read = self.state, self.mean, self.sizes, len(self.t)
-        basis, asked = state.posterior.basis, np.repeat(self.asked, sizes, axis=0)
-        functions = mean.expand(np.ones((1, mean.terms)), basis.values(t))
-        terms = TermsAt(functions.T, mean.term_of_coefficient(len(basis)))
+    def answers(self, probe: Probe) -> Iterator[Answer]:
+        """For each version of the state; only the first is ever joint."""
+        state, mean, sizes = self.state, self.mean, self.sizes
         views = self.beta[None, :, None], self.covariance[None]
-        estimate, variance, with_mean = terms.moments(
-            *views, DenseRows.of(self.asked), DenseRows.of(self.rows), sizes
+        estimate, variance, with_mean = Terms.of(state, mean, probe).moments(
+            *views, DenseRows.of(self.asked), (DenseRows.of(self.rows), sizes)
         )
-        for lam, between in enumerate(self._between(np.vstack([self.t, t]))):
-            own = mean.lam_of_term == lam
-            variance += np.outer(self.asked**2 @ own, between.diagonal()[read:])
-            with_mean += (self.loadings * asked @ own)[:, None] * between[:read, read:]
+        variance += between_knots(state, mean, probe, self.asked)
+        asked = np.repeat(self.asked, sizes, axis=0)
+        with_mean += with_readings(state, mean, probe, self.t, self.loadings, asked)
         for k, version in enumerate(state.versions):
-            prior = variance + version.all_effects(t, t)
-            if not read:
+            prior = variance + probe.variance(version.effect)
+            if len(self.t):
+                whitener = self.whiteners[k]
+                gain = whitener @ Ragged.split(
+                    with_mean + probe.cross(version.effect, self.t), sizes
+                )
+                shift = ((whitener @ self.residuals).T @ gain).stacked()
+                corrector = None if k else self.correction
+                correction = corrector(whitener.T @ gain, probe) if corrector else 0.0
+                yield estimate + shift, prior - probe.paired(gain, gain.stacked()), correction
+            else:
                 yield estimate, prior, 0.0
-                continue
-            whitener = self.whiteners[k]
-            gain = whitener @ Ragged.split(
-                with_mean + version.all_effects(self.t[:, None], t), sizes
-            )
-            shift = ((whitener @ self.residuals).T @ gain).stacked()
-            correction = self.correction(whitener.T @ gain, t) if self.correction and not k else 0.0
-            yield estimate + shift, prior - gain.paired(gain.stacked()), correction
-
-    def _between(self, t: Floats) -> Iterator[Floats]:
-        """For each lam, the covariance that the basis leaves out."""
-        posterior = self.state.posterior
-        remainder = posterior.basis.remainder(t, 0, posterior.basis.values(t), joint=True)
-        return (remainder * np.outer(sd, sd) for sd in posterior.remainder_sds(t))
+            variance, probe = probe.diagonal(variance), probe.pointwise

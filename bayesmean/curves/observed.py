@@ -1,23 +1,25 @@
 """The trajectories of curves that were in the fit. `trajectories` has the formulas."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from bayesmean._types import Floats
 from bayesmean.curves.correction import VarianceCorrection, extra_noise
-from bayesmean.curves.new import Answer
-from bayesmean.curves.state import State, TermsAt
+from bayesmean.curves.levels import units_in
+from bayesmean.curves.probe import Probe
+from bayesmean.curves.state import State
+from bayesmean.curves.terms import Answer, Terms, between_knots
 from bayesmean.curves.variation import Variation
 from bayesmean.data.curves import offsets
+from bayesmean.engine.elimination import FactoredBatch
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.matrices import BatchMatrices
-from bayesmean.linalg.ragged import Ragged, quadratic_form
+from bayesmean.linalg.ragged import Ragged
 from bayesmean.linalg.rows import DenseRows
-
-POINTS = 256  # asked about at a time
 
 
 @dataclass(frozen=True)
@@ -45,65 +47,77 @@ class _Version:
         )
 
     def given_readings(
-        self, estimate: Floats, variance: Floats, with_mean: Floats, gain: Ragged
+        self, probe: Probe, estimate: Floats, variance: Floats, with_mean: Floats, gain: Ragged
     ) -> tuple[Floats, Floats]:
-        """Correct m_* and C_** + S_**, given S from the rows to the points."""
+        """Correct m_* and C_** + S_**, given S from the rows to the probe."""
         sizes, widths = self.part.matrices.sizes, self.part.matrices.y.columns
         change = (self.leverage @ gain).stacked() - gain.stacked()
         change -= 2 * (self.part.whitener @ Ragged.split(with_mean, sizes)).stacked()
-        variance = variance + gain.paired(change)
-        estimate = np.repeat(np.broadcast_to(estimate, variance.shape), widths, axis=0)
-        return estimate + (self.white.T @ gain).stacked(), np.repeat(variance, widths, axis=0)
+        estimate = np.repeat(estimate, widths, axis=0) + (self.white.T @ gain).stacked()
+        return estimate, np.repeat(variance + probe.paired(gain, change), widths, axis=0)
 
 
 class ObservedCurves:
-    """The short or the long curves of a batch. Answers come for each version of the state."""
+    """The short or the long curves of a batch.
 
-    def __init__(self, versions: list[_Version], variation: Variation | None) -> None:
-        self.versions, self.variation = versions, variation
+    Args:
+        effect_only: answer for each curve's own effect, and not for its trajectory.
+    """
+
+    def __init__(
+        self, versions: list[_Version], variation: Variation | None, effect_only: bool
+    ) -> None:
+        self.versions, self.variation, self.effect_only = versions, variation, effect_only
         self.state, self.matrices = versions[0].state, versions[0].part.matrices
 
     @staticmethod
     def all_of(
-        state: State, matrices: BatchMatrices, variation: Variation | None
+        state: State,
+        whole: BatchMatrices,
+        asked: BatchMatrices,
+        variation: Variation | None,
+        effect_only: bool,
     ) -> list["ObservedCurves"]:
-        factored = [(version, *version.factor(matrices)) for version in state.versions]
+        """Of some curves, given the batch that holds the ``whole`` of their clusters."""
+        factored = [(version, *version.factor(whole)) for version in state.versions]
+        if asked is not whole:
+            (ids, around), (own, views) = units_in(whole, 0), units_in(asked, 0)
+            at = around[pd.Index(ids).get_indexer(own[np.unique(views, return_index=True)[1]])]
+            factored = [
+                (
+                    version,
+                    FactoredBatch(version.variances, version.shared, asked),
+                    beta[at],
+                    cov[at],
+                )
+                for version, _, beta, cov in factored
+            ]
         return [
             ObservedCurves(
                 [_Version(own, batch.parts[k], *latent) for own, batch, *latent in factored],
                 variation,
+                effect_only,
             )
-            for k in range(len(matrices.parts))
+            for k in range(len(asked.parts))
         ]
 
-    def trajectory(self, t: Floats) -> Iterator[Answer]:
-        """f at (q, d) points."""
-        matrices, terms, between = self.matrices, self._terms(t), self._between(t)
-        for version in self.versions:
-            if version is self.versions[0] or self.state.layout.model.levels:
-                asked = self._loadings, matrices.rows, matrices.sizes
-                estimate, variance, with_mean = terms.moments(
-                    version.beta, version.covariance, *asked
+    def answers(self, probe: Probe) -> Iterator[Answer]:
+        """For each version of the state; only the first is ever joint."""
+        state, matrices, loadings = self.state, self.matrices, self._loadings
+        mean = state.layout.in_view
+        between = between_knots(state, mean, probe, loadings.matrix[:, : mean.terms])
+        terms = Terms.of(state, mean, probe, loadings.matrix.shape[1] - mean.terms)
+        for k, version in enumerate(self.versions):
+            if not k or state.layout.model.levels:
+                estimate, variance, with_mean = replace(terms, probe=probe).moments(
+                    version.beta, version.covariance, loadings, (matrices.rows, matrices.sizes)
                 )
-            gain = version.gain(version.state.effect(matrices.effect.sites[:, None], t))
-            prior = variance + between + version.state.effect(t, t)
-            correction = self._correction(gain, t) if version is self.versions[0] else 0.0
-            yield *version.given_readings(estimate, prior, with_mean, gain), correction
-
-    def sums(self, t: Floats, weights: Floats) -> Iterator[Answer]:
-        """The sums of u over (q, d) points, with (q, k) weights."""
-        sites = self.matrices.effect.sites[:, None]
-        zeros = np.zeros((self.matrices.sizes.sum(), len(weights.T)))
-        slices = [slice(first, first + POINTS) for first in range(0, len(t), POINTS)]
-        for version in self.versions:
-            with_effect = sum(version.state.effect(sites, t[own]) @ weights[own] for own in slices)
-            prior = quadratic_form(weights.T, version.state.effect(t[:, None], t), joint=False)
-            yield (
-                *version.given_readings(
-                    zeros[:1], prior, zeros, version.gain(np.asarray(with_effect))
-                ),
-                0.0,
-            )
+            gain = version.gain(probe.cross(version.state.effect, matrices.effect.sites))
+            prior = variance + between + probe.variance(version.state.effect)
+            correction = 0.0 if k else self._correction(gain, probe)
+            yield *version.given_readings(probe, estimate, prior, with_mean, gain), correction
+            variance, between = probe.diagonal(variance), probe.diagonal(between)
+            probe = probe.pointwise
 
     @cached_property
     def _loadings(self) -> DenseRows:
@@ -121,30 +135,9 @@ class ObservedCurves:
             np.add.reduceat(np.hstack(columns), offsets(blocks.sizes)[:-1]) / blocks.sizes[:, None]
         )
         return DenseRows(
-            averages, np.bincount(self.matrices.view, minlength=len(self.versions[0].beta))
+            averages * (not self.effect_only),
+            np.bincount(self.matrices.view, minlength=len(self.versions[0].beta)),
         )
-
-    def _terms(self, t: Floats) -> TermsAt:
-        layout, mean = self.state.layout, self.state.layout.in_view
-        functions = mean.expand(np.ones((1, mean.terms)), layout.basis.values(t))
-        term = mean.term_of_coefficient(len(layout.basis))
-        if layout.shared_basis:
-            z, count = (
-                layout.shared_basis.interpolation(t),
-                self._loadings.matrix.shape[1] - mean.terms,
-            )
-            functions = np.hstack([np.tile(z, count), functions])
-            term = np.concatenate([mean.terms + np.arange(count).repeat(z.shape[1]), term])
-        return TermsAt(functions.T, term)
-
-    def _between(self, t: Floats) -> Floats:
-        """(b, q) the variance that the mean's basis leaves out."""
-        posterior, mean = self.state.posterior, self.state.layout.in_view
-        remainder = posterior.basis.remainder(t, 0, posterior.basis.values(t), joint=False)
-        by_lam = self._loadings.matrix[:, : mean.terms] ** 2 @ (
-            mean.lam_of_term[:, None] == np.arange(mean.lams)
-        )
-        return np.asarray(by_lam @ (posterior.remainder_sds(t) ** 2 * remainder))
 
     @cached_property
     def _corrector(self) -> VarianceCorrection | None:
@@ -159,11 +152,12 @@ class ObservedCurves:
             state, variation, functions, matrices.sizes, noise * matrices.noise
         )
 
-    def _correction(self, gain: Ragged, t: Floats) -> Floats | float:
+    def _correction(self, gain: Ragged, probe: Probe) -> Floats | float:
         if not (self._corrector and self.variation):
             return 0.0
         weights = self.versions[0].part.whitener.T @ gain
-        out = self._corrector(weights, t)
+        out = self._corrector(weights, probe)
         if self.matrices.compression:  # the readings that count are those near each point
-            out += extra_noise(self.state, self.variation, t) * weights.paired(weights.stacked())
+            extra = extra_noise(self.state, self.variation, probe.t).reshape(len(probe), -1)
+            out += probe.paired(weights, weights.stacked() * extra.mean(axis=1))
         return np.repeat(out, self.matrices.y.columns, axis=0)

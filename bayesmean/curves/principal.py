@@ -1,4 +1,4 @@
-"""The covariance of the curve effect, and its principal components."""
+"""The principal components of a covariance."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,12 +6,6 @@ from functools import reduce
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.curves.state import State
-
-
-def covariance(states: Sequence[State], t: Floats) -> Floats:
-    """(q, q) C between (q, d) points, averaged over the states."""
-    return np.asarray(sum(state.effect(t[:, None], t) for state in states) / len(states))
 
 
 def averaging_weights(counts: Sequence[int]) -> Floats:

@@ -7,14 +7,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Floats
 from bayesmean.engine.elimination import FactoredBatch, SharedEffect
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.likelihood import Likelihood
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.posterior import KnotPosterior
 from bayesmean.estimation.solution import Solution
-from bayesmean.linalg.rows import DenseRows, Rows
 from bayesmean.model.hyperparameters import Variances
 from bayesmean.uncertainty.nodes import nodes
 
@@ -78,51 +77,42 @@ class State:
         return [self, *(replace(self, variances=other, nudged=()) for other in self.nudged)]
 
     def factor(self, matrices: BatchMatrices) -> tuple[FactoredBatch, Floats, Floats]:
-        """A batch at this state, with views of the posterior of all the coefficients in its rows."""
-        batch = FactoredBatch(self.variances, self._shared, matrices)
-        return batch, *batch.posteriors(*(self.crossed or self.posterior.views))[0]
+        """A batch at this state, with views of the posterior of the coefficients in its rows."""
+        batch, views = self.posteriors(matrices)
+        return batch, *views[0]
+
+    def posteriors(
+        self, matrices: BatchMatrices
+    ) -> tuple[FactoredBatch, list[tuple[Floats, Floats]]]:
+        """The same with views for the clusters of each level, innermost first."""
+        batch = FactoredBatch(self.variances, self.shared, matrices)
+        return batch, batch.posteriors(*(self.crossed or self.posterior.views))
 
     def effect(self, s: Floats, t: Floats) -> Floats:
         """The curve effect's C(s, t), for points that broadcast against each other."""
         return self.variances.curve(s, t)
 
-    def all_effects(self, s: Floats, t: Floats) -> Floats:
-        """The same for a curve of a new cluster, and of a new crossed level."""
-        return sum((effect(s, t) for effect in self.variances.shared), self.effect(s, t))
+    def total_variance(self, t: Floats) -> Floats:
+        """(q,) that of all the random effects together."""
+        variance = self.effect(t, t)
+        for effect in self.shared:
+            if effect.sites:
+                root = effect.root[: effect.sites, : effect.sites]
+                variance = variance + ((self.interpolation(t) @ root) ** 2).sum(axis=1)
+        return variance
+
+    def interpolation(self, t: Floats) -> Floats:
+        """(q, sites) the map from a shared effect at its sites to that effect at these points."""
+        basis = self.layout.shared_basis
+        return basis.interpolation(t) if basis else np.zeros((len(t), 0))
+
+    def remainder(self, lam: int, t: Floats, joint: bool) -> Floats:
+        """The variances, or the covariance, that the basis leaves out of a spline with this lam."""
+        basis, sd = self.posterior.basis, self.posterior.remainder_sds(t)[lam]
+        found = basis.remainder(t, 0, basis.values(t), joint)
+        return found * (np.outer(sd, sd) if joint else sd**2)
 
     @cached_property
-    def _shared(self) -> list[SharedEffect]:
+    def shared(self) -> list[SharedEffect]:
+        """G for each of `Model.shared`."""
         return SharedEffect.all_of(self.layout, self.variances)
-
-
-@dataclass(frozen=True)
-class TermsAt:
-    """The terms that a row's coefficients make, at (q, d) points.
-
-    Attributes:
-        functions: (k, q) the function that goes with each coefficient.
-        term: (k,) the term to which it belongs. Each term's coefficients lie together.
-    """
-
-    functions: Floats
-    term: Ints
-
-    def moments(
-        self, beta: Floats, covariance: Floats, loadings: DenseRows, rows: Rows, sizes: Ints
-    ) -> tuple[Floats, Floats, Floats]:
-        """(b, q) expectations and variances of blocks' sums of terms, and (N, q) their covariance
-        with those blocks' rows, given views of the coefficients' posterior."""
-        estimate = loadings.times(self._by_term(beta))
-        variance, with_rows = 0 * estimate, np.zeros((sizes.sum(), estimate.shape[1]))
-        for term in np.flatnonzero(loadings.matrix.any(axis=0)):
-            own, loading = self.term == term, loadings.matrix[:, term, None]
-            with_term = covariance[:, :, own] @ self.functions[own]
-            variance += loading * loadings.times(self._by_term(with_term))
-            with_rows += loading.repeat(sizes, axis=0) * rows.times(with_term)
-        return estimate, variance, with_rows
-
-    def _by_term(self, coefficients: Floats) -> Floats:
-        """(views, terms, q) from (views, k, q) or (views, k, 1) coefficients."""
-        firsts = np.flatnonzero(np.diff(self.term, prepend=-1))
-        sums = np.add.reduceat(self.functions * coefficients, firsts, axis=1)
-        return np.ascontiguousarray(sums[:, np.argsort(self.term[firsts])])

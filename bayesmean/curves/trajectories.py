@@ -11,20 +11,28 @@ the `VarianceCorrection` beside S.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
+from bayesmean._runtime import tick
 from bayesmean._types import Floats, Ints
-from bayesmean.curves.correction import extra_noise
-from bayesmean.curves.new import Answer, NewCurves
-from bayesmean.curves.observed import POINTS, ObservedCurves
+from bayesmean.curves.correction import extra_noise, extra_variance
+from bayesmean.curves.family import Family, Members
+from bayesmean.curves.levels import Asked, ObservedUnits, numbers_in, units_in
+from bayesmean.curves.new import NewCurves
+from bayesmean.curves.observed import ObservedCurves
+from bayesmean.curves.probe import Probe
 from bayesmean.curves.state import State
+from bayesmean.curves.terms import Answer
 from bayesmean.curves.variation import Variation
 from bayesmean.data.curves import Curves, Panel, offsets
 from bayesmean.data.frame import ModelFrame
 from bayesmean.data.partitions import InMemory
-from bayesmean.engine.blocks import Standard
+from bayesmean.engine.blocks import gather
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.estimation.problem import Problem
 from bayesmean.model.mean import Mean
@@ -48,121 +56,154 @@ def conditions(frame: ModelFrame, mean: Mean) -> Floats:
 
 
 @dataclass(frozen=True)
-class Trajectories:
-    """Questions about curves, answered by the mixture of some states.
-
-    An answer is (3, n, q): expectations, variances and inverse degrees of freedom. Where a method
-    takes ``noise``, it is the (q,) multiples of sigma^2 that are added to the variances.
+class Belief:
+    """About the k functionals of a probe, for n curves.
 
     Attributes:
-        variation: what the variances of trajectories are corrected for, given just one state.
+        estimate, inverse_freedom: (n, k).
+        variance: (n, k) or, for a joint probe, (n, k * k).
+    """
+
+    estimate: Floats
+    variance: Floats
+    inverse_freedom: Floats
+
+    @staticmethod
+    def empty(n: int, probe: Probe) -> "Belief":
+        k = len(probe)
+        return Belief(np.empty((n, k)), np.empty((n, k ** (1 + probe.joint))), np.empty((n, k)))
+
+    def fill(self, where: Ints, part: "Belief") -> None:
+        for name, values in vars(part).items():
+            getattr(self, name)[where] = values
+
+
+class _Answering(Protocol):
+    state: State
+
+    def answers(self, probe: Probe) -> Iterator[Answer]: ...
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """A question about curves, answered by the equal mixture of some states.
+
+    Attributes:
+        variation: what the variances of curves are corrected for, given just one state.
+        noise: the multiples of sigma^2, at some points, that a further reading adds.
     """
 
     states: Sequence[State]
+    probe: Probe
     variation: Variation | None = None
+    noise: Callable[[Floats], Floats] | None = None
 
-    def observed(self, problem: Problem, n: int, t: Floats, noise: Floats) -> Floats:
-        """The trajectories of n curves that were in the fit, whose problem keeps each."""
-        return self._each_observed(
-            problem, n, len(t), lambda state, own: self._in_slices(own.trajectory, state, t, noise)
-        )
+    def observed(
+        self, problem: Problem, n: int, asked: Curves | None = None, effect_only: bool = False
+    ) -> Belief:
+        """For n fitted curves, whose problem keeps each.
 
-    def scores(self, problem: Problem, n: int, t: Floats, weights: Floats) -> Floats:
-        """The sums of each observed curve's effect over the points, with (q, k) weights."""
-        return self._each_observed(
-            problem, n, weights.shape[1], lambda _, own: _allowing(own.sums(t, weights))
-        )
+        If they are ``asked``, it holds the rest of their clusters too, with ids from n on.
+        """
+        out, layout = Belief.empty(n, self.probe), self.states[0].layout
 
-    def new(self, frame: ModelFrame, standard: Standard, t: Floats, noise: Floats) -> Floats:
-        """The trajectories of curves that were not in the fit, each given its own readings."""
-        mean, curves, unread = self.states[0].posterior.mean, frame.curves(), frame.unread[0]
-        loadings, out = conditions(frame, mean), np.empty((3, frame.n, len(t)))
-        none = np.zeros(len(unread), dtype=np.int64)
-        unread_curves = Curves(frame.unread[1][:0], np.zeros(0), none, unread)
-        curves = Curves.join(
-            [Curves(curves.design, curves.y, curves.sizes, curves.ids), unread_curves]
-        )
+        def fill(whole: BatchMatrices) -> None:
+            own = whole
+            if asked:
+                here = asked.take(np.flatnonzero(np.isin(asked.ids, units_in(whole, 0)[0])))
+                own = BatchMatrices.of(layout, gather([here], problem.standard, each_curve=True))
+            parts = partial(ObservedCurves.all_of, whole=whole, asked=own, variation=self.variation)
+            found = self._mixed(partial(parts, effect_only=effect_only))
+            out.fill(units_in(own, 0)[0], found)
+
+        problem.laid_out(layout).map(fill).gather()
+        return out
+
+    def units(self, problem: Problem, asked: Asked) -> Belief:
+        """For fitted clusters, whose curves the problem holds, or for crossed levels."""
+        out, layout = Belief.empty(len(asked.numbers), self.probe), self.states[0].layout
+        if asked.level == len(layout.model.levels):
+            return self._mixed(lambda state: [ObservedUnits(state, asked, None)])
+
+        def fill(matrices: BatchMatrices) -> None:
+            ids = pd.Index(asked.numbers).get_indexer(numbers_in(matrices, asked.level))
+            found = self._mixed(lambda state: [ObservedUnits(state, asked, matrices)])
+            out.fill(ids[ids >= 0], found)
+
+        problem.laid_out(layout).map(fill).gather()
+        return out
+
+    def new(self, curves: Curves, loadings: Floats) -> Belief:
+        """For standardised curves that share no effect, each given its own readings."""
+        out = Belief.empty(len(loadings), self.probe)
 
         def fill(which: Ints) -> None:
-            own = standard.curves(curves.take(which))
-            new = (
-                NewCurves(state, own, loadings[own.ids], self.variation) for state in self.states
-            )
-            out[:, own.ids] = _mixed(self._in_slices(x.trajectory, x.state, t, noise) for x in new)
+            own = curves.take(which), loadings[which], self.variation
+            out.fill(which, self._mixed(lambda state: [NewCurves(state, *own)]))
 
         # A few curves at a time, and of one group, so that their joint posterior stays small.
-        group = loadings[curves.ids, : mean.groups].argmax(axis=1)
+        group = loadings[:, : self.states[0].posterior.mean.groups].argmax(axis=1)
         order = np.argsort(group, kind="stable")
         run = (offsets(curves.sizes[order].clip(1))[1:] - 1) // _NEW_READINGS
         ends = np.flatnonzero(np.diff(run) | np.diff(group[order])) + 1
         InMemory[Ints](np.split(order, ends)).map(fill).gather()
         return out
 
-    def _in_slices(
-        self,
-        trajectory: Callable[[Floats], Iterator[Answer]],
-        state: State,
-        t: Floats,
-        noise: Floats,
-    ) -> Floats:
-        """(3, n, q) one state's answer, from a few points at a time."""
+    def family(self, members: Members, asked: Ints | Asked, seen: Sequence[Floats]) -> Belief:
+        """For some new curves of one cluster, or for some of their units, given them all."""
+        return self._mixed(lambda state: [Family(state, members, asked, self.variation, seen)])
 
-        def at(own: slice) -> Iterator[Answer]:
-            each = zip(state.versions, trajectory(t[own]), strict=True)
-            for version, (estimate, variance, correction) in each:
-                yield estimate, variance + version.variances.sigma2 * noise[own], correction
+    def _mixed(self, parts: Callable[[State], Sequence[_Answering]]) -> Belief:
+        """By Welford's running update of the mixture's moments."""
+        answers = (_joined([*map(self._in_pieces, parts(state))], 0) for state in self.states)
+        out = next(answers)
+        for count, other in enumerate(answers, start=2):
+            gap = other.estimate - out.estimate
+            spread = other.variance + _squares(self.probe, gap[..., None]) * (1 - 1 / count)
+            variance = out.variance + (spread - out.variance) / count
+            out = replace(out, estimate=out.estimate + gap / count, variance=variance)
+        return out
 
-        slices = (slice(first, first + POINTS) for first in range(0, len(t), POINTS))
-        out = np.concatenate([_allowing(at(own)) for own in slices], axis=2)
+    def _in_pieces(self, part: _Answering) -> Belief:
+        return _joined([self._allowing(part, probe) for probe in self.probe.pieces()], 1)
+
+    def _allowing(self, part: _Answering, probe: Probe) -> Belief:
+        """The first version's answer, allowing for the error in theta that the others show.
+
+        The estimate's variance over theta counts twice (Prasad and Rao): once for itself, and once
+        because the fitted variance is biased down by as much. The degrees of freedom are
+        Satterthwaite's, 2 / Var(log variance).
+        """
+        tick()
+        state, answers = part.state, part.answers(probe)
+        noise = self.noise(probe.t) if self.noise else 0.0
+        estimate, variance, correction = next(answers)
+        variance = variance + state.variances.sigma2 * noise
+        floor, inverse_freedom = probe.diagonal(variance).clip(_ROUNDING), 0 * estimate
+        moves = np.zeros((*estimate.shape, len(state.nudged)))
+        for k, (moved, other, _) in enumerate(answers):
+            other = other + state.nudged[k].sigma2 * noise
+            inverse_freedom += np.log(other.clip(_ROUNDING) / floor) ** 2 / 2
+            moves[..., k] = moved - estimate
+        count = max(len(state.nudged), 1)
+        variance = variance + correction + 2 * _squares(probe, moves) / count
         if self.variation:
-            out[1] += self.variation.variance(state, t)
-            out[1] += noise * extra_noise(state, self.variation, t)
-        return out
-
-    def _each_observed(
-        self,
-        problem: Problem,
-        n: int,
-        width: int,
-        answer: Callable[[State, ObservedCurves], Floats],
-    ) -> Floats:
-        out = np.empty((3, n, width))
-
-        def fill(matrices: BatchMatrices) -> None:
-            def answers(state: State) -> Floats:
-                parts = ObservedCurves.all_of(state, matrices, self.variation)
-                return np.concatenate([answer(state, part) for part in parts], axis=1)
-
-            ids = np.concatenate([part.blocks.ids for part in matrices.parts])
-            out[:, ids] = _mixed(map(answers, self.states))
-
-        problem.laid_out(self.states[0].layout).map(fill).gather()
-        return out
+            variance += extra_variance(state, self.variation, probe)
+        if self.variation and self.noise:
+            variance += noise * extra_noise(state, self.variation, probe.t)
+        return Belief(estimate, variance, inverse_freedom / count)
 
 
-def _allowing(versions: Iterator[Answer]) -> Floats:
-    """(3, n, q) the first moments, allowing for the error in theta that the others show.
-
-    The estimate's variance over theta counts twice (Prasad and Rao): once for itself, and once
-    because the fitted variance is biased down by as much. The degrees of freedom are
-    Satterthwaite's, 2 / Var(log variance).
-    """
-    estimate, variance, correction = next(versions)
-    out, floor, count = np.zeros((3, *variance.shape)), variance.clip(_ROUNDING), 0
-    for moved, other, _ in versions:
-        out[1] += 2 * (moved - estimate) ** 2
-        out[2] += np.log(other.clip(_ROUNDING) / floor) ** 2 / 2
-        count += 1
-    out /= max(count, 1)
-    out[0], out[1] = estimate, out[1] + variance + correction
-    return out
+def _squares(probe: Probe, values: Floats) -> Floats:
+    """The sums of squares of (n, k, r) values, in the form of n variances."""
+    if probe.joint:
+        return (values @ values.mT).reshape(len(values), -1)
+    return np.asarray(np.einsum("nkr,nkr->nk", values, values))
 
 
-def _mixed(answers: Iterator[Floats]) -> Floats:
-    """The answer of an equal mixture, by Welford's running update of its moments."""
-    out = next(answers)
-    for count, (estimate, variance, _) in enumerate(answers, start=2):
-        gap = estimate - out[0]
-        out[0] += gap / count
-        out[1] += (variance + gap * (estimate - out[0]) - out[1]) / count
-    return out
+def _joined(parts: list[Belief], axis: int) -> Belief:
+    if len(parts) == 1:
+        return parts[0]
+    return Belief(
+        *(np.concatenate(x, axis) for x in zip(*(vars(p).values() for p in parts), strict=True))
+    )

@@ -70,10 +70,6 @@ class Variation:
         functions = self.functions(state, t)
         return (functions * self.excess) @ functions.T
 
-    def variance(self, state: State, t: Floats) -> Floats:
-        """(q,) its diagonal."""
-        return self.functions(state, t) ** 2 @ self.excess
-
 
 def _directions(problem: Problem, state: State) -> tuple[Floats, Floats]:
     """Sites that determine the effect to well within the noise, and its combinations at them."""

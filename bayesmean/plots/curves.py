@@ -1,31 +1,71 @@
-"""Single curves, their covariance and its principal components."""
+"""Single curves, and how they vary at each level."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.typing import ColorType
 
 from bayesmean._types import Floats, Ints
 from bayesmean.plots import style
-from bayesmean.plots.bands import draw_band
+from bayesmean.plots.bands import draw_band, functions
 
 _MOST_LABELS = 24
+_MOST_LINES = 100  # behind one cluster
 
 
 def draw_curves(
-    predicted: xr.Dataset, owners: Ints, times: pd.Index, values: Floats, ax: Axes | None
+    predicted: xr.Dataset, readings: Sequence[tuple[pd.Index, Floats, Ints]], ax: Axes | None
 ) -> Axes:
-    """Draw predictions over ``curve`` and ``t``, with (N,) readings of the curves at ``owners``."""
+    """Draw predictions over ``curve`` and ``t``, each with the curves that lie behind it.
+
+    Args:
+        readings: for each prediction, their times, their values, and how many each curve has.
+    """
     _check_line(predicted)
-    ax, labels = style.axes_or_new(ax), predicted.indexes["curve"]
-    for k, label in enumerate(labels):
-        shown = str(label) if 1 < len(labels) <= _MOST_LABELS else None
-        draw_band(ax, predicted.isel(curve=k), style.colour(k), shown)
-        if (own := owners == k).any():
-            x, size = style.positions(ax, times[own]), 4 if own.sum() <= 100 else 1
-            ax.plot(x, values[own], "o", markersize=size, color=style.colour(k))
+    ax, names = style.axes_or_new(ax), functions(predicted)
+    for k, (name, function) in enumerate(names):
+        draw_band(ax, function, style.colour(k), name if 1 < len(names) <= _MOST_LABELS else None)
+        if readings and len(readings[k][1]):
+            times, values, sizes = readings[k]
+            _readings(ax, style.positions(ax, times), values, sizes, style.colour(k))
     what = {"curve": "the curve", "reading": "a reading"}[predicted.attrs["target"]]
     ax.set_title(f"{100 * predicted.attrs['prob']:g}% pointwise interval for {what}")
+    if len(names) > 1 and (legend := style.tidy(ax).get_legend()):
+        legend.set_title(style.literal(predicted["curve"].attrs["long_name"]), {"size": "small"})
+        return ax
+    return style.tidy(ax)
+
+
+def _readings(ax: Axes, x: Floats, y: Floats, sizes: Ints, colour: ColorType) -> None:
+    """One curve's as dots, and those of a cluster's curves as faint lines."""
+    if len(sizes) == 1 or sizes.max() == 1:
+        ax.plot(x, y, "o", markersize=4 if len(x) <= 100 else 1, color=colour)
+        return
+    lines = np.split(np.column_stack([x, y]), np.cumsum(sizes)[:-1])
+    lines = lines[:: 1 + len(lines) // _MOST_LINES]
+    opacity = min(1 / np.sqrt(len(lines)), 0.5)
+    ax.add_collection(
+        LineCollection(
+            lines, colors=[colour], alpha=opacity, linewidths=0.6, gid="curves", zorder=1
+        )
+    )
+    ax.autoscale_view()
+
+
+def draw_shares(shares: xr.Dataset, relative: bool, ax: Axes | None) -> Axes:
+    """Draw each level's ``share``, or its ``variance``, stacked with the outermost at the bottom."""
+    _check_line(shares)
+    ax, shares = style.axes_or_new(ax), shares.isel(t=_times(shares).argsort())
+    x, names = style.positions(ax, _times(shares)), shares["level"].to_numpy()
+    colours = [*map(style.colour, range(len(names) - 1)), "#BBBBBB"]
+    values, labels = shares["share" if relative else "variance"], map(style.literal, names)
+    ax.stackplot(x, values.to_numpy(), labels=list(labels), colors=colours, alpha=0.8, linewidth=0)
+    title = f"{'share of the ' if relative else ''}variance of {shares.attrs['long_name']}"
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, 1 if relative else None), ylabel=style.literal(title))
     return style.tidy(ax)
 
 
@@ -43,7 +83,7 @@ def draw_covariance(covariance: xr.DataArray, ax: Axes | None) -> Axes:
     return ax
 
 
-def draw_components(components: xr.Dataset, ax: Axes | None) -> Axes:
+def draw_components(components: xr.Dataset, level: str | None, ax: Axes | None) -> Axes:
     """Draw each ``function`` times the root of its ``variance``, labelled with its ``share``."""
     ax = style.axes_or_new(ax)
     x = style.positions(ax, _times(components))
@@ -52,7 +92,8 @@ def draw_components(components: xr.Dataset, ax: Axes | None) -> Axes:
     for k, share in enumerate(components["share"].to_numpy()):
         ax.plot(x, shapes[k], color=style.colour(k), label=f"{k + 1}: {share:.1%} of the variance")
     ax.set_ylabel(style.literal(f"{components.attrs['long_name']} less its mean"))
-    ax.set_title("Principal components, at a score of one sd")
+    whose = f" of {level}" if level else ""
+    ax.set_title(style.literal(f"Principal components{whose}, at a score of one sd"))
     return style.tidy(ax)
 
 

@@ -17,7 +17,8 @@ from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.planning import Designs
 from bayesmean.results.record import Record
 from bayesmean.results.sampling import Seed
-from bayesmean.results.singles import checking, predicting
+from bayesmean.results.singles import checking, covariance, predicting
+from bayesmean.results.singles.curves import SingleCurves
 from bayesmean.results.summary import Summary
 
 if TYPE_CHECKING:
@@ -154,6 +155,9 @@ class Fit(Estimate):
         prob: float = 0.95,
         curves: Any = None,
         calibrate: bool = True,
+        *,
+        deriv: int = 0,
+        level: str | None = None,
     ) -> xr.Dataset:
         """The trajectory of each fitted curve, or of new subjects, with a pointwise interval.
 
@@ -166,7 +170,8 @@ class Fit(Estimate):
             new: a long table or mapping of new subjects' readings, with the fitted column names;
                 without the curve column it is one subject. Nothing is refitted. Leave out the
                 time and the value for subjects without readings, as in ``{"sex": "f"}``;
-                ``{}`` is one such subject in each group, with average covariates.
+                ``{}`` is one such subject in each group, with average covariates. A cluster that
+                was fitted keeps its effect, and new curves of one cluster inform each other.
             target: "curve" for the trajectory itself, or "reading" for a further reading of
                 average weight, which adds the noise. For the mean, use `band`.
             prob: how often the interval should hold its target.
@@ -174,11 +179,21 @@ class Fit(Estimate):
             calibrate: False gives the plain Gaussian posterior at the fitted hyperparameters,
                 which has the same centre. It covers less than it says for few or sparse curves,
                 and wherever the curves vary more than the model can express.
+            deriv: 1 gives each curve's rate of change.
+            level: a `cluster` or `crossed` column, for the mean curve of each of its units.
 
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
-        return predicting.predict(self._record, t, new, target, prob, curves, calibrate)
+        return predicting.predict(
+            self._record, t, new, target, prob, curves, calibrate, deriv, level
+        )
+
+    def trajectories(
+        self, curves: Any = None, *, new: Any = None, level: str | None = None
+    ) -> SingleCurves:
+        """The curves of `predict`, to ask for each one's peak, area, draws or simultaneous band."""
+        return predicting.trajectories(self._record, curves, new, level)
 
     def plot_curves(
         self,
@@ -188,11 +203,16 @@ class Fit(Estimate):
         prob: float = 0.95,
         curves: Any = None,
         ax: "Axes | None" = None,
+        *,
+        deriv: int = 0,
+        level: str | None = None,
     ) -> "Axes":
         """Draw what `predict` gives, with the readings. By default, for the first three curves."""
-        return predicting.plot_curves(self._record, t, new, target, prob, curves, ax)
+        return predicting.plot_curves(self._record, t, new, target, prob, curves, ax, deriv, level)
 
-    def covariance(self, t: Any = None, calibrate: bool = True) -> xr.DataArray:
+    def covariance(
+        self, t: Any = None, calibrate: bool = True, *, level: str | None = None
+    ) -> xr.DataArray:
         """The covariance of a curve's departures from the mean, without noise, in units of y².
 
         It lies over ``t`` and ``t_other``; on a surface each dimension has such a twin.
@@ -201,14 +221,17 @@ class Fit(Estimate):
             t: where to evaluate it.
             calibrate: True follows the curves as far as their readings tell, and so is the sample
                 covariance of dense ones. False gives the curve effect's own covariance.
+            level: a `cluster` or `crossed` column, for the covariance of its effect.
         """
-        return predicting.covariance(self._record, t, calibrate)
+        return covariance.covariance(self._record, t, calibrate, level)
 
-    def plot_covariance(self, t: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_covariance(
+        self, t: Any = None, ax: "Axes | None" = None, *, level: str | None = None
+    ) -> "Axes":
         """Draw `covariance` as a heat map."""
-        return predicting.plot_covariance(self._record, t, ax)
+        return covariance.plot_covariance(self._record, t, ax, level)
 
-    def components(self, k: int | None = None) -> xr.Dataset:
+    def components(self, k: int | None = None, *, level: str | None = None) -> xr.Dataset:
         """The principal components of `covariance`, and each curve's scores on them.
 
         A curve's departure from the mean is the sum of ``score * function``. Each function has a
@@ -216,16 +239,29 @@ class Fit(Estimate):
 
         Args:
             k: how many; by default as many as hold 95% of the variance.
+            level: as in `covariance`. The scores are then those of its units.
 
         Returns:
             ``function`` over ``component`` and ``t``; each one's ``variance`` and its ``share``
             of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
         """
-        return predicting.components(self._record, k)
+        return covariance.components(self._record, k, level)
 
-    def plot_components(self, k: int | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_components(
+        self, k: int | None = None, ax: "Axes | None" = None, *, level: str | None = None
+    ) -> "Axes":
         """Draw how a curve departs from the mean at a score of one sd on each of `components`."""
-        return predicting.plot_components(self._record, k, ax)
+        return covariance.plot_components(self._record, k, ax, level)
+
+    def variance_shares(self, t: Any = None, calibrate: bool = True) -> xr.Dataset:
+        """The ``variance`` and ``share`` of each random effect and the noise, over ``level``."""
+        return covariance.variance_shares(self._record, t, calibrate)
+
+    def plot_variance_shares(
+        self, t: Any = None, ax: "Axes | None" = None, *, relative: bool = True
+    ) -> "Axes":
+        """Draw `variance_shares` stacked; if not ``relative``, in units of y²."""
+        return covariance.plot_variance_shares(self._record, t, relative, ax)
 
     def residuals(self) -> pd.DataFrame:
         """What the fit leaves of each reading.

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 _TAKEN = {"t", "group", "draw", "chain", "estimate", "sd", "lower", "upper", "p_value"}
-_TAKEN |= {"start", "end", "time", "height", "point"}
+_TAKEN |= {"start", "end", "time", "height", "point", "curve", "component"}
 
 
 class Table(xr.Dataset):  # type: ignore[no-untyped-call]

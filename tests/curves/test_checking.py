@@ -22,7 +22,7 @@ def test_residuals_equal_the_joint_gaussian(name):
 def test_compressed_curves_are_close_to_the_joint_gaussian():
     table = pd.concat([cohort(4, n=4, m=400), cohort(5, n=3).assign(curve=lambda x: x.curve + "s")])
     fit = fitted(table, covariates=["dose"], weights="w")
-    assert fit._record.solution.longest < 400
+    assert fit._record.solution.layout.longest < 400
     found = fit.residuals().iloc[fit._record.frame.source_rows]
     assert_allclose(found["standardised"], JointGaussian(fit).left_out(), atol=0.02)
 

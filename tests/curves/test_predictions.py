@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from joint_gaussian import MODELS, VISITS, JointGaussian, cohort, fitted
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import bayesmean as bm
 
@@ -107,7 +108,7 @@ def test_many_curves_and_points_do_not_depend_on_how_they_are_divided():
 @pytest.mark.usefixtures("always_compress")
 def test_compressed_curves_are_close_to_the_joint_gaussian():
     fit = fitted(cohort(4, n=4, m=400), covariates=["dose"])
-    assert fit._record.solution.longest < 400
+    assert fit._record.solution.layout.longest < 400
     t = np.linspace(0.2, 9.8, 15)
     estimate, sd = JointGaussian(fit).trajectory("c1", fit._estimand.grid(t).t)
     found = fit.predict(t, calibrate=False).sel(curve="c1")
@@ -126,15 +127,16 @@ class Mixture:
 @pytest.mark.parametrize("is_new", [False, True])
 def test_several_states_are_mixed(fit, is_new):
     solution, (t, u) = fit._record.solution, points(fit)
-    likelihood = fit._problem().likelihood(solution.model, solution.basis)
+    likelihood = fit._record.kept("the test").likelihood
+    penalties = likelihood.penalties(solution.adaptations)
     thetas = solution.theta + np.random.default_rng(0).normal(0, 0.3, (3, len(solution.theta)))
-    source = Mixture([(theta, likelihood.at(theta).posterior) for theta in thetas])
+    source = Mixture([(theta, likelihood.at(theta, penalties).posterior) for theta in thetas])
     new = cohort(1, n=1, m=2).assign(curve="new") if is_new else None
     others, label = ([fit._estimand.schema.encode(new)], "new") if is_new else ([], "c2")
     estimates, sds = np.swapaxes(
         [JointGaussian(fit, *others, theta=theta).trajectory(label, u) for theta in thetas], 0, 1
     )
-    found = replace(fit, _estimand=replace(fit._estimand, estimator=source)).predict(t, new=new)
+    found = bm.Fit._of(fit._record.answered_by(source)).predict(t, new=new)
     sd = np.sqrt((sds**2).mean(axis=0) + estimates.var(axis=0))
     assert_matches(found.sel(curve=label), (estimates.mean(axis=0), sd))
 
@@ -162,9 +164,17 @@ def test_calibration_makes_up_for_poorly_known_variances():
     assert np.mean(covered[False]) < 0.92 < np.mean(covered[True]) < 0.99
 
 
-def test_a_large_fit_has_t_tails_for_its_number_of_curves():
-    found = fitted(cohort(0, n=11, m=1000)).predict(TIMES, new={}, prob=0.9)
-    assert_allclose((found["upper"] - found["estimate"]) / found["sd"], 1.812461, rtol=1e-5)
+def test_tails_are_at_least_those_of_t_for_the_number_of_curves(request):
+    fit = fitted(cohort(0, n=11, m=1000))
+
+    def quantile():
+        found = fit.predict(TIMES, new={}, prob=0.9)
+        return (found["upper"] - found["estimate"]) / found["sd"]
+
+    assert (quantile() > stats.t.ppf(0.95, 10)).all()
+    assert (quantile() < stats.t.ppf(0.95, 5)).all()
+    request.getfixturevalue("not_nudged")
+    assert_allclose(quantile(), stats.t.ppf(0.95, 10), rtol=1e-5)
 
 
 def test_dates_keep_their_zone():

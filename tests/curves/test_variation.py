@@ -20,11 +20,6 @@ def loud_late(t):
     return 0.1 + 0.06 * t
 
 
-@pytest.fixture
-def not_nudged(monkeypatch):
-    monkeypatch.setattr("bayesmean.results.singles.predicting._FEW", 0)
-
-
 @pytest.mark.parametrize("options", [{}, {"group": "arm", "weights": "w"}, {"period": 10}])
 def test_the_covariance_is_the_average_second_moment_of_the_effects(options):
     fit = fitted(cohort(0, times=VISITS, shape=bump), **options)
@@ -42,11 +37,12 @@ def test_the_covariance_is_the_average_second_moment_of_the_effects(options):
 def test_dense_curves_have_the_components_of_their_sample(compress, request):
     if compress:
         request.getfixturevalue("always_compress")
-    rng, t = np.random.default_rng(0), np.linspace(0, 10, 201)
+    rng, t = np.random.default_rng(0), np.linspace(0, 10, 601)
     shapes = np.array([3 + 0 * t, bump(t), 0.5 * bump(t + 4.5)])
     curves = np.sin(t) + rng.normal(size=(60, 3)) @ shapes
     fit = bm.fit(rng.normal(curves, 0.2), t=t)
-    expected = np.cov(curves.T)
+    assert (fit._record.solution.layout.longest < len(t)) == compress
+    t, expected = t[::3], np.cov(curves[:, ::3].T)
     assert_allclose(fit.covariance(t), expected, atol=0.02 * expected.max())
     found, vectors = fit.components(3), np.linalg.eigh(expected)[1][:, :-4:-1]
     cosines = np.abs(np.diag(found["function"].to_numpy() @ vectors)) / np.sqrt(len(t))
@@ -70,7 +66,7 @@ def test_the_variance_is_that_of_the_same_estimate_under_the_covariance_that_is_
     asked = {"new": rows} if is_new else {"curves": "c3"}
     if is_new:  # a new subject's readings also tell of the mean
         query = Query(fit._estimand.grid(t).t, np.ones((1, 1)))
-        model = model + fit._record.solution.posterior.moments(query, joint=True)[1] * fit._scale**2
+        model = model + fit._record.solution.posterior.moments(query, joint=True)[1] * fit._record.scale**2
     weights = np.linalg.solve((model + np.diag(noise))[:m, :m], model[:m, m:])
     error = np.vstack([-weights, np.eye(3)])
     found, plain = (
@@ -118,12 +114,13 @@ def test_constant_noise_is_seldom_given_a_shape():
 
 
 @pytest.mark.usefixtures("not_nudged")
-def test_compressing_curves_changes_the_correction_little(request):
+def test_compressing_curves_changes_the_correction_little(request, monkeypatch):
     table, t = cohort(4, n=12, m=300, noise=loud_late), np.linspace(0.5, 9.5, 10)
+    monkeypatch.setattr("bayesmean.estimation.problem._CHEAP", np.inf)
     whole = fitted(table, curve_effect=bm.effects.Polynomial(1) + bm.effects.Matern())
     request.getfixturevalue("always_compress")
     compressed = fitted(table, curve_effect=whole.curve_effect)
-    assert compressed._record.solution.longest < 300 <= whole._record.solution.longest
+    assert compressed._record.solution.layout.longest < 300 <= whole._record.solution.layout.longest
     found, expected = (fit.predict(t, curves="c1")["sd"] for fit in (compressed, whole))
     assert_allclose(found, expected, rtol=0.1)
     assert expected[0, -1] > 2 * expected[0, 0]

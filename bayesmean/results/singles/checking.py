@@ -44,7 +44,7 @@ def plot_diagnostics(fit: Record) -> "Figure":
     frame = fit.whole("plot_diagnostics")
     curves, found = frame.curves(), _residuals(fit, "plot_diagnostics")
     t = curves.design.t
-    variance = found.noise + fit.states()[0].all_effects(t, t)
+    variance = found.noise + fit.states()[0].total_variance(t)
     table = _residual_table(fit, curves, found).assign(
         curve=np.repeat(curves.ids, curves.sizes),
         sd=np.sqrt(variance) * fit.scale,

@@ -14,34 +14,25 @@ from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
 
 
-def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
-    """The curves with one label or a list of them, in that order; for None, all."""
+def positions(fitted: pd.Index, labels: Any) -> Ints:
+    """Those of one label or of a list of them, in that order; for None, all."""
     if labels is None:
-        return frame
+        return np.arange(len(fitted))
     one = isinstance(labels, tuple) or not pd.api.types.is_list_like(labels)
     wanted = pd.Index([labels] if one else list(labels), tupleize_cols=False).unique()
     if not len(wanted):
         raise ValueError("curves is empty. Give at least one label, or None for all curves.")
-    ids = frame.labels.get_indexer(wanted)
+    ids = fitted.to_flat_index().get_indexer(wanted)
     if (ids < 0).any():
         raise ValueError(
             f"curves holds {wanted[ids < 0].tolist()[0]!r}, which is not among the fitted curves, "
-            f"such as {frame.labels[:3].tolist()}. For another subject pass its readings as new."
+            f"such as {fitted[:3].tolist()}. For another subject pass its readings as new."
         )
-    return _taken(frame, ids)
+    return np.asarray(ids, dtype=np.int64)
 
 
-def with_their_clusters(whole: ModelFrame, some: ModelFrame) -> tuple[ModelFrame, Ints | slice]:
-    """Chosen curves with all that share an outermost cluster with them, and where they lie there."""
-    if some is whole or not (whole.units and some.units and whole.cluster_labels):
-        return some, slice(None)
-    around = _taken(
-        whole, np.flatnonzero(np.isin(whole.units.clusters[:, 0], some.units.clusters[:, 0]))
-    )
-    return around, around.labels.get_indexer(some.labels)
-
-
-def _taken(frame: ModelFrame, ids: Ints) -> ModelFrame:
+def taken(frame: ModelFrame, ids: Ints) -> ModelFrame:
+    """These curves alone, numbered anew in this order."""
     curves = replace(frame.curves(ids), ids=np.arange(len(ids)))
     return replace(
         frame, parts=(curves,), labels=frame.labels[ids], source_rows=None, units=curves.units
@@ -77,7 +68,8 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
 def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     """A subject for each row, or for each group if there is one row and it names none."""
     covariates = [term.name for term in schema.coding.terms]
-    known = [name for name in (schema.curve_name, *schema.group_names, *covariates) if name]
+    units = *schema.cluster_names, schema.crossed_name, *schema.curve_names
+    known = [name for name in dict.fromkeys([*units, *schema.group_names, *covariates]) if name]
     read = [axis.name for axis in schema.axes] + [schema.y_name]
     if unknown := [name for name in lookup.names if str(name) not in known]:
         raise ValueError(
@@ -91,11 +83,11 @@ def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
         labels = schema.levels
         levels = {name: labels.get_level_values(k) for k, name in enumerate(schema.group_names)}
         table = table.iloc[[0] * len(labels)].assign(**levels)
-    elif schema.curve_name in table:
-        labels = pd.Index(table[schema.curve_name])
+    elif naming := [name for name in known if name in units and name in table]:
+        labels = table.set_index(naming).index
     missing = dict.fromkeys([name for name in read + covariates if name not in table], np.nan)
     # Each row is a subject, also where the fitted rows were independent and had no curve column.
-    name = schema.curve_name or "_".join([*known, *read, "curve"])
+    name = "_".join([*known, *read, "curve"])
     table = table.assign(**missing, **{name: np.arange(len(table))})
     return replace(
         replace(schema, curve_name=name, curve_names=(name,)).encode(table),

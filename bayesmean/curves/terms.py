@@ -1,0 +1,112 @@
+"""The part of a trajectory that coefficients carry: the mean, and the effects that curves share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesmean._types import Floats, Ints
+from bayesmean.curves.probe import Probe
+from bayesmean.curves.state import State
+from bayesmean.linalg.ragged import quadratic_form
+from bayesmean.linalg.rows import DenseRows, Rows
+from bayesmean.model.mean import Mean
+
+#: Expectations and variances, each with a row for every curve, and what the empirical covariance
+#: of the readings adds to the variances.
+Answer: TypeAlias = tuple[Floats, Floats, Floats | float]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms that a row's coefficients make, as a probe sees them.
+
+    Attributes:
+        functions: (coefficients, k) the function that goes with each coefficient.
+        term: the term to which each belongs. A term's coefficients lie together.
+    """
+
+    probe: Probe
+    functions: Floats
+    term: Ints
+
+    @staticmethod
+    def of(state: State, mean: Mean, probe: Probe, shared: int = 0) -> "Terms":
+        """Those of a mean, numbered first, whose coefficients follow so many shared effects'."""
+        basis, z = state.posterior.basis, state.interpolation(probe.t)
+        functions = mean.expand(np.ones((1, mean.terms)), basis.values(probe.t))
+        term = mean.terms + np.arange(shared).repeat(z.shape[1])
+        return Terms(
+            probe,
+            probe.of(np.hstack([np.tile(z, shared), functions])).T,
+            np.concatenate([term, mean.term_of_coefficient(len(basis))]),
+        )
+
+    def moments(
+        self,
+        beta: Floats,
+        covariance: Floats,
+        loadings: DenseRows,
+        rows: tuple[Rows, Ints] | None = None,
+    ) -> tuple[Floats, Floats, Floats]:
+        """Sums of the terms with b sets of loadings, given views of the coefficients' posterior.
+
+        Returns:
+            Their expectations and variances, and their (N, k) covariance with any ``rows``, which
+            come in b blocks of the given sizes.
+        """
+        estimate = loadings.times(self._by_term(beta))
+        variance, with_rows = (
+            0 * estimate,
+            np.zeros((rows[1].sum() if rows else 0, len(self.probe))),
+        )
+        for term in np.flatnonzero(loadings.matrix.any(axis=0)):
+            own, loading = self.term == term, loadings.matrix[:, term, None]
+            with_term = covariance[:, :, own] @ self.functions[own]
+            variance += loading * loadings.times(self._by_term(with_term))
+            if rows:
+                with_rows += loading.repeat(rows[1], axis=0) * rows[0].times(with_term)
+        if self.probe.joint:
+            views = np.arange(len(beta)).repeat(loadings.per_view)
+            each = zip(loadings.matrix[:, self.term], views, strict=True)
+            variance = np.array([self._covariance(x, covariance[view]) for x, view in each])
+        return estimate, variance, with_rows
+
+    def _covariance(self, loadings: Floats, covariance: Floats) -> Floats:
+        used = np.flatnonzero(loadings)
+        functions = self.functions[used].T * loadings[used]
+        return quadratic_form(functions, covariance[np.ix_(used, used)], joint=True).ravel()
+
+    def _by_term(self, coefficients: Floats) -> Floats:
+        """(views, terms, k) from (views, coefficients, k or 1)."""
+        firsts = np.flatnonzero(np.diff(self.term, prepend=-1))
+        sums = np.add.reduceat(self.functions * coefficients, firsts, axis=1)
+        return np.ascontiguousarray(sums[:, np.argsort(self.term[firsts])])
+
+
+def between_knots(state: State, mean: Mean, probe: Probe, loadings: Floats) -> Floats:
+    """The variance that the basis leaves out of a mean with each of (b, J) loadings."""
+    by_lam = loadings**2 @ (mean.lam_of_term[:, None] == np.arange(mean.lams))
+    each = [probe.among(partial(state.remainder, lam)) for lam in range(mean.lams)]
+    return np.asarray(by_lam @ each)
+
+
+def with_readings(
+    state: State, mean: Mean, probe: Probe, t: Floats, loadings: Floats, asked: Floats
+) -> Floats:
+    """(N, k) the covariance of that with readings, given (N, J) loadings of each and as asked."""
+    out, points = np.zeros((len(t), len(probe))), np.vstack([t, probe.t])
+    for lam in range(mean.lams):
+        across = probe.of(state.remainder(lam, points, True)[len(t) :, : len(t)]).T
+        out += (loadings * asked @ (mean.lam_of_term == lam))[:, None] * across
+    return out
+
+
+def among_readings(state: State, mean: Mean, t: Floats, loadings: Floats) -> Floats:
+    """(N, N) its covariance among those readings."""
+    each = (
+        mean.shared_by(loadings, loadings, lam) * state.remainder(lam, t, True)
+        for lam in range(mean.lams)
+    )
+    return np.asarray(sum(each))
