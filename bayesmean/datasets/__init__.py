@@ -1,6 +1,6 @@
 """Real data sets to try the library on, each a long table with one row for each reading.
 
-Each comes from an R package, and its licence is that package's. SOURCES.md, beside the files,
+Each comes from an R or Python package, and its licence is that package's. SOURCES.md, beside the files,
 lists the versions.
 """
 
@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "growth", "mcycle", "sleepstudy"]
+__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "grf", "growth", "mcycle", "sleepstudy"]
 
 
 def growth() -> pd.DataFrame:
@@ -101,6 +101,18 @@ def bacteria() -> pd.DataFrame:
     return table.assign(y=(table["y"] == "y").astype("int64"))
 
 
-def _load(name: str) -> pd.DataFrame:
-    with (files(__name__) / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file)
+def grf() -> pd.DataFrame:
+    """The vertical ground reaction force in 600 steps: 10 people, 20 times at each of three paces.
+
+    Columns: ``subject``, ``trial`` (which starts again for each), ``condition`` (1 slow, 2 normal,
+    3 fast), ``speed``, ``percent`` (of the time that the foot is down) and ``force``.
+
+    Credit: Pataky et al. (2008), Journal of Biomechanics 41, 1987-1994. From the Python package
+    spm1d; GPL-3.
+    """
+    return _load("grf", compressed=True)
+
+
+def _load(name: str, compressed: bool = False) -> pd.DataFrame:
+    with (files(__name__) / f"{name}.csv{'.gz' * compressed}").open("rb") as file:
+        return pd.read_csv(file, compression="gzip" if compressed else None)

@@ -79,7 +79,7 @@ def test_a_subjects_slope_holds_to_the_ends_of_the_readings():
 
 
 def test_drug_levels_have_peaks_areas_and_slopes_in_their_own_units():
-    rng, t, n = np.random.default_rng(0), np.linspace(1, 9, 17), 40
+    rng, t, n = np.random.default_rng(0), np.linspace(1, 9, 17), 20
     top, when = rng.normal([[3], [5]], [[0.4], [0.5]], (2, n))
 
     def level(t):

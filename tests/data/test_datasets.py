@@ -12,6 +12,7 @@ from bayesmean.data import read
         ("chickweight", "Time", "weight", "Chick", 50, 578),
         ("epil", "period", "y", "subject", 59, 236),
         ("gait", "time", "Hip Angle", "boy", 39, 780),
+        ("grf", "percent", "force", ["subject", "trial"], 600, 60600),
         ("growth", "age", "height", "child", 93, 2883),
         ("mcycle", "times", "accel", None, 133, 133),
         ("sleepstudy", "Days", "Reaction", "Subject", 18, 180),

@@ -134,7 +134,7 @@ def test_fitted_trials_and_their_residuals(name):
 def test_the_mean_curve_of_a_unit(name, level, label, parts):
     fit, table = example(name)
     columns = ["site", "subject"] if label == (1, 3) else level.split(":")
-    rows = table[(table[columns] == label).all(axis=1)]
+    rows = table[(table[columns].to_numpy() == label).all(axis=1)]
     rows = over_time(rows).assign(dose=rows.groupby("trial")["dose"].first().mean())
     expected = Textbook(fit, table).at(rows, ["mean", *parts])
     assert_matches(fit.predict(TIMES, level=level, calibrate=False).sel(curve=label), expected)
@@ -205,12 +205,13 @@ def test_scores_are_the_projections_of_a_subjects_departure():
 
 
 def test_the_shares_of_a_simulation_are_recovered():
-    fit = fitted(study(2, subjects=300, trials=3, m=8), cluster="subject")
-    found, shape = fit.variance_shares(TIMES), 1 + np.cos(TIMES / 3) ** 2
+    table = study(2, subjects=300, trials=3, m=8)
+    found = fitted(table, cluster="subject").variance_shares(TIMES)
     assert found.indexes["level"].tolist() == ["subject", "trial", "noise"]
-    # Here the sites' effects are the subjects', and the words' are the trials'.
-    assert_allclose(found["variance"].sel(level="subject"), 1.09 * shape, rtol=0.2)
-    assert_allclose(found["variance"].sel(level="noise"), 0.09, rtol=0.1)
+    signal = table.pivot(index="trial", columns="t", values="signal")[TIMES].to_numpy()
+    within = signal.reshape(300, 3, -1).var(axis=1, ddof=1).mean(axis=0)
+    between = signal.reshape(300, 3, -1).mean(axis=1).var(axis=0, ddof=1) - within / 3
+    assert_allclose(found["variance"], [between, within, [0.09] * 4], rtol=0.1)
     assert_allclose(found["share"].sum("level"), 1)
     assert len(found.to_dataframe()) == 3 * len(TIMES)
 
@@ -221,8 +222,12 @@ def test_a_new_subject_is_as_uncertain_as_subjects_are_seen_to_be():
     y = rng.normal(size=(80, 1, 1)) * sd + rng.normal(0, 0.3, (80, 3, 1)) + rng.normal(0, 0.1, (80, 3, 21))
     table = pd.DataFrame({"y": y.ravel(), "t": np.tile(t, 240), "trial": np.arange(y.size) // 21})
     fit = fitted(table.assign(subject=table["trial"] // 3), cluster="subject")
-    found = fit.predict(t, new={}, target="reading")["sd"][0]
-    assert_allclose(found, y.std(axis=(0, 1)), rtol=0.15)
+    found, plain = (
+        fit.predict(t, new={}, target="reading", calibrate=calibrate)["sd"][0] / y.std(axis=(0, 1))
+        for calibrate in (True, False)
+    )
+    assert plain.min() < 0.6 < 1.5 < plain.max()
+    assert 0.95 < found.min() < found.max() < 1.25  # one step of EM leaves some of the excess
 
 
 def test_an_outlying_trial_is_told_from_its_subject():
