@@ -1,4 +1,4 @@
-"""What future studies would give, against the number of readings on each curve."""
+"""What future studies would give, against the readings on a curve or curves in a cluster."""
 
 import numpy as np
 import xarray as xr
@@ -12,10 +12,16 @@ _LINES = {"independent": "-", "common": "--", "even": ":"}
 _GAIN = 0.1
 
 
-def plot_plan(plan: xr.Dataset, show: str, ax: Axes | None) -> Axes:
-    """A line for each design and n of a plan, with a dot where more readings stop helping."""
-    ax, plan = style.axes_or_new(ax), plan.sortby("m")
-    m, designs = plan["m"].to_numpy(), plan["design"].to_numpy()
+def plot_plan(
+    plan: xr.Dataset, show: str, ax: Axes | None, dim: str, counted: str, unit: str
+) -> Axes:
+    """A line over ``dim`` for each design and n of a plan, with a dot where more stop helping.
+
+    Args:
+        counted, unit: what that dimension counts, and within what.
+    """
+    ax, plan = style.axes_or_new(ax), plan.sortby(dim)
+    m, designs = plan[dim].to_numpy(), plan["design"].to_numpy()
     knees = []
     for lines, design in zip(plan[show].to_numpy(), designs, strict=True):
         for k, values in enumerate(lines):
@@ -27,11 +33,12 @@ def plot_plan(plan: xr.Dataset, show: str, ax: Axes | None) -> Axes:
     for design in designs:
         ax.plot([], [], linestyle=_LINES[design], color=style.GREY, label=design)
     if knees:
-        label = f"twice the readings gain < {_GAIN:.0%}"
+        label = f"twice the {counted} gain < {_GAIN:.0%}"
         ax.plot(*np.transpose(knees), "o", color=style.GREY, markerfacecolor="white", label=label)
     band = f"half-width of the {100 * plan.attrs['prob']:g}% band"
     title = f"{'squared error' if show == 'ise' else band} ({plan.attrs['long_name']})"
-    ax.set(xscale="log", yscale="log", xlabel="readings per curve, m", ylabel=style.literal(title))
+    xlabel = style.literal(f"{counted} per {unit}, {dim}")
+    ax.set(xscale="log", yscale="log", xlabel=xlabel, ylabel=style.literal(title))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")

@@ -397,7 +397,13 @@ class Fit(Estimate):
         return Fit._of(sampling.given(self._record, idata))
 
     def plan(
-        self, n: ArrayLike, m: ArrayLike, design: Designs = "independent", prob: float = 0.95
+        self,
+        n: ArrayLike,
+        m: ArrayLike,
+        design: Designs = "independent",
+        prob: float = 0.95,
+        *,
+        trials: ArrayLike | None = None,
     ) -> xr.Dataset:
         """The error and the band to expect of future studies, from this fit's variances.
 
@@ -411,13 +417,15 @@ class Fit(Estimate):
             m: the number of readings on each curve, or a list.
             design: "independent", "common" or "even", or a list.
             prob: the level of the pointwise band.
+            trials: with `cluster`, where n counts the clusters: the curves that each has in a
+                group, or a list. By default as many as in the pilot.
 
         Returns:
             ``ise``, the expected squared error of the mean, and ``half_width``, in the units of
             y. Both are averages over the domain and the groups, with a dimension for each list.
             They are infinite for a study that is too small to be fitted.
         """
-        return planning.plan(self._record, n, m, design, prob)
+        return planning.plan(self._record, n, m, design, prob, trials)
 
     def plot_plan(
         self,
@@ -427,6 +435,8 @@ class Fit(Estimate):
         prob: float = 0.95,
         show: Literal["half_width", "ise"] = "half_width",
         ax: "Axes | None" = None,
+        *,
+        trials: ArrayLike | None = None,
     ) -> "Axes":
         """Draw `plan` against m, and mark where twice the readings gain less than a tenth.
 
@@ -437,8 +447,9 @@ class Fit(Estimate):
             prob: the level of the pointwise band.
             show: which of the plan's two variables to draw.
             ax: the axes to draw on; by default those of a new figure.
+            trials: with `cluster` the plot is against these, at one m, by default the pilot's.
         """
-        return planning.plot_plan(self._record, n, m, design, prob, show, ax)
+        return planning.plot_plan(self._record, n, m, design, prob, show, ax, trials)
 
     def cheapest(
         self,
@@ -449,6 +460,8 @@ class Fit(Estimate):
         m: ArrayLike | None = None,
         design: Designs = "independent",
         prob: float = 0.95,
+        cluster_cost: float = 0.0,
+        trials: ArrayLike | None = None,
     ) -> xr.Dataset:
         """The cheapest study whose band is expected to be as narrow as ``half_width``.
 
@@ -462,6 +475,9 @@ class Fit(Estimate):
                 of about 9% up to 256; on a surface, whole lattices of up to about 1,000 points.
             design: the design, or a list to choose from.
             prob: the level of the pointwise band.
+            cluster_cost: with `cluster`, the cost of one before any curve.
+            trials: the curves in a cluster to choose from, by default 1 to 100. m is then by
+                default the pilot's.
 
         Returns:
             That study's `plan`, whose coordinates are its ``n`` (in each group), ``m`` and
@@ -470,9 +486,8 @@ class Fit(Estimate):
         Raises:
             ValueError: if no study of up to a million curves reaches the target.
         """
-        return planning.cheapest(
-            self._record, half_width, curve_cost, reading_cost, m, design, prob
-        )
+        costs = dict(curve_cost=curve_cost, reading_cost=reading_cost, cluster_cost=cluster_cost)
+        return planning.cheapest(self._record, half_width, costs, m, design, prob, trials)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its readings, to one netCDF file that `bayesmean.load` reads.

@@ -16,7 +16,8 @@ from bayesmean.estimation.solve import estimate
 from bayesmean.model.effects import default_effect
 from bayesmean.results.grid import check_prob
 from bayesmean.results.record import Record
-from bayesmean.study.budget import MOST_CURVES, Budget, usual_readings
+from bayesmean.results.tables import Table
+from bayesmean.study.budget import MOST_CURVES, Budget, usual_readings, usual_trials
 from bayesmean.study.forecast import Pilot
 from bayesmean.study.schedules import Schedule, check_schedule
 
@@ -26,22 +27,26 @@ if TYPE_CHECKING:
 Designs = Schedule | Sequence[Schedule]
 
 
-def plan(fit: Record, n: ArrayLike, m: ArrayLike, design: Designs, prob: float) -> xr.Dataset:
-    curves, readings, designs = _counts("n", n, 2), _future_m(fit, m), _designs(design)
+def plan(
+    fit: Record, n: ArrayLike, m: ArrayLike, design: Designs, prob: float, trials: ArrayLike | None
+) -> xr.Dataset:
+    per_cluster = _future_trials(fit, trials)
+    units, readings, designs = _counts("n", n, 2), _future_m(fit, m), _designs(design)
     prob, scale = check_prob(prob), fit.solution.standard.scale
-    values = np.full((2, len(designs), len(curves), len(readings)), np.inf)
+    values = np.full((2, len(designs), len(units), len(per_cluster), len(readings)), np.inf)
     with task("Planning"):
-        for d, j in np.ndindex(len(designs), len(readings)):
-            if forecast := _pilot(fit).forecast(int(readings[j]), designs[d]):
-                values[:, d, :, j] = np.transpose([forecast.at(int(k), prob) for k in curves])
-    dims = ("design", "n", "m")
-    plan = xr.Dataset(
+        for d, k, j in np.ndindex(len(designs), len(per_cluster), len(readings)):
+            if forecast := _pilot(fit).forecast(int(readings[j]), designs[d], int(per_cluster[k])):
+                values[:, d, :, k, j] = np.transpose([forecast.at(int(x), prob) for x in units])
+    given: dict[str, Any] = {"design": design, "n": n, "trials": trials, "m": m}
+    dims = tuple(given)
+    found = xr.Dataset(
         {"ise": (dims, values[0] * scale**2), "half_width": (dims, values[1] * scale)},
-        {"design": designs, "n": curves, "m": readings},
+        {"design": designs, "n": units, "trials": per_cluster, "m": readings},
         {"long_name": fit.estimand.name, "prob": prob},
     )
-    given: dict[str, Any] = {"design": design, "n": n, "m": m}
-    return plan.squeeze([dim for dim in dims if np.ndim(given[dim]) == 0])
+    found = Table.of(found.squeeze([dim for dim in dims if np.ndim(given[dim]) == 0]))
+    return found if fit.solution.model.levels else found.drop_vars("trials")
 
 
 def plot_plan(
@@ -52,47 +57,107 @@ def plot_plan(
     prob: float,
     show: Literal["half_width", "ise"],
     ax: "Axes | None",
+    trials: ArrayLike | None,
 ) -> "Axes":
     from bayesmean.plots.plan import plot_plan
 
     if show not in ("half_width", "ise"):
         raise ValueError(f'show must be "half_width" or "ise", not {show!r}.')
+    per_cluster, readings = _future_trials(fit, trials, search=True), _future_m(fit, m)
     if n is None:
-        n = max(round(fit.solution.descriptives.group_curves.mean()), 2) * np.array([1, 4, 16])
-    found = plan(fit, np.atleast_1d(n), _future_m(fit, m), _designs(design), prob)
-    return plot_plan(found, show, ax)
+        n = max(round(_units_in_a_group(fit)), 2) * np.array([1, 4, 16])
+    if not fit.solution.model.levels:
+        found = plan(fit, np.atleast_1d(n), readings, _designs(design), prob, None)
+        return plot_plan(found, show, ax, "m", "readings", "curve")
+    if len(readings) > 1:
+        raise ValueError(f"With clusters the plot is over trials, so m must be one number: {m!r}.")
+    found = plan(fit, np.atleast_1d(n), readings[0], _designs(design), prob, per_cluster)
+    return plot_plan(found, show, ax, "trials", "curves", fit.schema.cluster_names[0])
 
 
 def cheapest(
     fit: Record,
     half_width: float,
-    curve_cost: float,
-    reading_cost: float,
+    costs: dict[str, float],
     m: ArrayLike | None,
     design: Designs,
     prob: float,
+    trials: ArrayLike | None,
 ) -> xr.Dataset:
-    amounts = {"half_width": half_width, "curve_cost": curve_cost, "reading_cost": reading_cost}
-    for name, amount in amounts.items():
+    for name, amount in ({"half_width": half_width} | costs).items():
         if not isinstance(amount, Real) or not 0 <= amount < np.inf:
             raise ValueError(f"{name} must be a finite number, 0 or more, not {amount!r}.")
-    if not curve_cost + reading_cost:
+    if not costs["curve_cost"] + costs["reading_cost"]:
         raise ValueError("curve_cost and reading_cost are both 0. Give one of them a price.")
-    readings, designs, solution = _future_m(fit, m), _designs(design), fit.solution
-    target = half_width / solution.standard.scale
-    budget = Budget(target, check_prob(prob), curve_cost, reading_cost)
+    per_cluster, readings = _future_trials(fit, trials, search=True), _future_m(fit, m)
+    solution, designs, groups = fit.solution, _designs(design), fit.solution.model.mean.groups
+    if costs["cluster_cost"] and not solution.model.levels:
+        raise ValueError("cluster_cost needs a pilot that was fitted with `cluster`.")
+    # A cluster that takes part in every group is paid for once.
+    sharing = groups if _groups_within(fit) else 1
+    costs = costs | {"cluster_cost": costs["cluster_cost"] / sharing}
+    budget = Budget(half_width / solution.standard.scale, check_prob(prob), **costs)
     with task("Planning"):
-        best = budget.cheapest(_pilot(fit), readings.tolist(), designs)
+        best = budget.cheapest(_pilot(fit), per_cluster.tolist(), readings.tolist(), designs)
+    nested = bool(solution.model.levels)
     if best is None:
-        limit = plan(fit, MOST_CURVES, readings.max(), designs, prob).min()
+        most = per_cluster.max() if nested else None
+        limit = plan(fit, MOST_CURVES, readings.max(), designs, prob, most).min()
         raise ValueError(
-            f"No study reaches half_width={half_width:g}. Even {MOST_CURVES:,} curves of "
-            f"{readings.max()} readings give {float(limit['half_width']):.3g}, with a typical "
+            f"No study reaches half_width={half_width:g}. Even n={MOST_CURVES:,} with "
+            f"m={readings.max()} gives {float(limit['half_width']):.3g}, with a typical "
             f"error of {float(limit['ise']) ** 0.5:.3g}. Raise half_width, or allow more "
             "readings or another design."
         )
-    found = plan(fit, best.n, best.m, best.design, prob)
-    return found.assign(cost=best.cost * solution.model.mean.groups)
+    found = plan(fit, best.n, best.m, best.design, prob, best.trials if nested else None)
+    return found.assign(cost=best.cost * groups)
+
+
+def _future_trials(fit: Record, trials: ArrayLike | None, search: bool = False) -> Ints:
+    """The checked curves of a cluster in each group; for None, the pilot's or those to search."""
+    model, found, names = fit.solution.model, fit.solution.descriptives, fit.schema.cluster_names
+    if model.design_based:
+        raise ValueError(
+            "A survey cannot be planned from its fit, since its band depends on how the units are "
+            "drawn and weighted. For a simple random sample, fit without weights and strata."
+        )
+    if model.crossed:
+        raise ValueError(
+            f"A study crossed with {model.crossed.name!r} cannot be planned, since its error is no "
+            "sum over independent units. For the same levels again, pass them as a covariate."
+        )
+    if len(names) > 1:
+        raise ValueError(
+            f"A plan trades one level of clusters against their curves, and this fit has {names}. "
+            f"Fit the pilot with cluster={names[0]!r} alone."
+        )
+    if not names:
+        if trials is not None:
+            raise ValueError("trials needs a pilot that was fitted with `cluster`.")
+        return np.ones(1, dtype=np.int64)
+    usual = max(round(found.group_curves.mean() / _units_in_a_group(fit)), 1)
+    repeated = found.n > found.clusters[1, 0]
+    if trials is None:
+        trials = usual_trials() if search and repeated else usual
+    counts = _counts("trials", trials, 1)
+    if counts.max() > usual and not repeated:
+        raise ValueError(
+            f"trials={counts.max()} needs a pilot that tells the variation of {names[0]!r} from "
+            "that of its curves, which takes several curves of one in a group. Pass trials=1."
+        )
+    return counts
+
+
+def _groups_within(fit: Record) -> bool:
+    clusters = fit.solution.descriptives.clusters
+    return bool(clusters.size and clusters[1, 0] > clusters[0, 0])
+
+
+def _units_in_a_group(fit: Record) -> float:
+    found = fit.solution.descriptives
+    if found.clusters.size:
+        return float(found.clusters[1, 0] / len(found.group_curves))
+    return float(found.group_curves.mean())
 
 
 def _pilot(fit: Record) -> Pilot:
@@ -114,19 +179,23 @@ def _estimated(fit: Record) -> Solution:
     effect = model.effect
     if effect is None and descriptives.size > descriptives.n:
         effect = default_effect(model.mean.prior.dims)
-    if effect is not model.effect or fit.lam_choice != "ml":
+    shared = default_effect(model.mean.prior.dims)
+    levels = tuple(replace(level, effect=level.effect or shared) for level in model.levels)
+    if effect is not model.effect or levels != model.levels or fit.lam_choice != "ml":
         problem = fit.kept("Planning from a fit with lam or curve_effect set").problem
         standard = replace(solution.standard, mean_size=None)
-        model = replace(model, effect=effect, adaptive=bool(effect))
+        model = replace(model, effect=effect, levels=levels, adaptive=bool(effect or levels))
         return estimate(replace(problem, model=model, standard=standard), "ml")[0]
     return solution
 
 
 def _future_m(fit: Record, m: ArrayLike | None) -> Ints:
-    """The checked numbers of readings; for None, the usual ones."""
+    """The checked numbers of readings; for None, the usual ones or a nested pilot's own."""
     solution = fit.solution
     repeated = solution.descriptives.size > solution.descriptives.n
-    if m is None:
+    if m is None and solution.model.levels:
+        m = round(solution.descriptives.size / solution.descriptives.n)
+    elif m is None:
         m = usual_readings(solution.model.mean.prior.dims) if repeated else 1
     readings = _counts("m", m, 1)
     if readings.max() > 1 and not repeated:

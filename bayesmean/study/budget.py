@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.special import ndtri
@@ -22,6 +23,7 @@ class Choice:
 
     cost: float
     n: int
+    trials: int
     m: int
     design: Schedule
 
@@ -34,23 +36,29 @@ class Budget:
     prob: float
     curve_cost: float
     reading_cost: float
+    cluster_cost: float = 0.0
 
     def cheapest(
-        self, pilot: Pilot, readings: Sequence[int], designs: Sequence[Schedule]
+        self,
+        pilot: Pilot,
+        trials: Sequence[int],
+        readings: Sequence[int],
+        designs: Sequence[Schedule],
     ) -> Choice | None:
-        """The cheapest study with one of these m and designs, or None if none is good enough."""
+        """The cheapest study among these choices, or None if none is good enough."""
         best = None
-        for m in readings:
-            each = self.curve_cost + m * self.reading_cost
-            for design in designs:
-                forecast = pilot.forecast(m, design)
-                n = forecast and self._curves(forecast)
-                if n and (best is None or n * each < best.cost):
-                    best = Choice(n * each, n, m, design)
+        for k, m, design in product(trials, readings, designs):
+            each = self.cluster_cost + k * (self.curve_cost + m * self.reading_cost)
+            if best and best.cost <= _FEWEST_CURVES * each:
+                continue
+            forecast = pilot.forecast(m, design, k)
+            n = forecast and self._curves(forecast)
+            if n and (best is None or n * each < best.cost):
+                best = Choice(n * each, n, k, m, design)
         return best
 
     def _curves(self, forecast: Forecast) -> int | None:
-        """The fewest curves that reach the target."""
+        """The fewest units that reach the target."""
         counts = range(_FEWEST_CURVES, MOST_CURVES + 1)
         first = bisect_left(counts, True, key=partial(self._reached, forecast))
         return counts[first] if first < len(counts) else None
@@ -67,3 +75,8 @@ def usual_readings(dims: int) -> list[int]:
     """The m that are tried by default: up to 256 on a line, and whole lattices on a surface."""
     sides = np.rint(np.geomspace(1, (256, 32, 10)[dims - 1], (64, 14, 14)[dims - 1]))
     return sorted({1, 2, 3, *(int(side) ** dims for side in sides)})
+
+
+def usual_trials() -> list[int]:
+    """The numbers of curves in a cluster that are tried by default."""
+    return sorted({int(k) for k in np.rint(np.geomspace(1, 100, 28))})

@@ -1,8 +1,9 @@
 """The error and the band of a future study, from a pilot's fit and with no simulation.
 
-n curves carry the information n A about the mean's coefficients, where A = E(B' V^-1 B) is one
-curve's. In coordinates z that make both A and the penalty diagonal, with diagonals a and s, the
-future fit is a shrinkage: it keeps the share h = n a / (n a + s) of each coordinate. So
+n independent units, curves or clusters of them, carry the information n A about the mean's
+coefficients, where A = E(B' V^-1 B) is one unit's. In coordinates z that make both A and the
+penalty diagonal, with diagonals a and s, the future fit is a shrinkage: it keeps the share
+h = n a / (n a + s) of each coordinate. So
 
     error = (1 - h) z + noise of variance h / (n a + s)        posterior variance = 1 / (n a + s)
 
@@ -10,7 +11,7 @@ The true z is drawn from the pilot's posterior: it is the pilot's own mean in wh
 and the prior in what it did not. The size of s is the one that the future fit is expected to find.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +21,7 @@ from scipy.special import stdtrit
 from bayesmean._runtime import tick
 from bayesmean._types import Floats
 from bayesmean.basis.knots import basis_on
-from bayesmean.data.curves import Curves, Design, lattice
+from bayesmean.data.curves import Curves, Design, Units, lattice
 from bayesmean.data.partitions import InMemory
 from bayesmean.engine.prior import Penalty, remainder_sd
 from bayesmean.estimation.noise_shape import NoiseShape
@@ -78,27 +79,27 @@ class Pilot:
         interpolate = np.linalg.pinv(self.basis.values(knots))
         return quadratic_form(interpolate, total / len(self._groups), joint=True)
 
-    def information(self, t: Floats) -> Floats:
-        """(K, K) A, averaged over curves that are read at (curves, m, d) times."""
-        count, m, dims = t.shape
-        points, zeros = t.reshape(-1, dims), np.zeros(count * m)
+    def information(self, t: Floats, trials: int) -> Floats:
+        """(K, K) A, averaged over units of so many curves, which are read at (curves, m, d) times."""
+        (count, m, dims), fitted = t.shape, self.solution.model
+        points, zeros, ids = t.reshape(-1, dims), np.zeros(count * m), np.arange(count)
         noise = self._noise.variance(points, self.space.periodic) if self._noise else zeros + 1
-        design = Design.plain(points, 1 / noise)
-        curves = Curves(design, zeros, np.full(count, m), np.arange(count))
-        model = Model(Mean(self.space), self.solution.model.effect)
+        units = Units(ids[:, None] // trials, np.ones(count), 0 * ids) if fitted.levels else None
+        curves = Curves(Design.plain(points, 1 / noise), zeros, np.full(count, m), ids, units)
+        model = Model(Mean(self.space), fitted.effect, fitted.levels, fitted.by_condition)
         problem = Problem.of(model, InMemory([[curves]]))
         likelihood = problem.likelihood(problem.layout(self.basis), self.solution.hyper)
-        variances = replace(self.solution.variances, shared=())
-        return np.asarray(likelihood.factor(variances).products.gram[0] / count)
+        gram = likelihood.factor(self.solution.variances).products.gram[0]
+        return np.asarray(gram * trials / count)
 
-    def forecast(self, m: int, design: Schedule) -> "Forecast | None":
-        """Studies with m readings on each curve; None if no number of them could be fitted."""
+    def forecast(self, m: int, design: Schedule, trials: int = 1) -> "Forecast | None":
+        """Studies whose units have so many curves of m readings; None if none could be fitted."""
         tick()
-        t, flat = times(m, design, self.space), self.space.flat_size
+        t, flat = times(m, design, self.space, trials), self.space.flat_size
         if np.linalg.matrix_rank(self.space.polynomials(t.reshape(-1, t.shape[2]))) < flat:
             return None
-        n = self.solution.descriptives.n  # any would do; the pilot's keeps both terms of like size
-        information = n * self.information(t)
+        n = self.solution.descriptives.units  # any would do; this keeps both terms of like size
+        information = n * self.information(t, trials)
         precision = information + self.penalty
         share, vectors = eigh(information, precision)
         share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)
@@ -107,14 +108,15 @@ class Pilot:
         moment = quadratic_form(vectors.T @ precision, self.moment, joint=True)
         overlap = values.T @ values / len(values)
         signal, bias = moment.diagonal().clip(0), moment * overlap
-        return Forecast(self, m, design, share / n, 1 - share, values**2, signal, bias)
+        return Forecast(self, m * trials, design, share / n, 1 - share, values**2, signal, bias)
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Studies of any number of curves, for one m and one design.
+    """Studies of any number of units, for one design.
 
     Attributes:
+        readings: in each unit.
         information, penalty: (K,) a, and s at the pilot's tau.
         squares: (q, K) the squared function of each coordinate, at points that fill the domain.
         signal: (K,) the expectation of z^2.
@@ -122,7 +124,7 @@ class Forecast:
     """
 
     pilot: Pilot
-    m: int
+    readings: int
     design: Schedule
     information: Floats
     penalty: Floats
@@ -133,13 +135,13 @@ class Forecast:
     def at(self, n: int, prob: float) -> tuple[float, float]:
         """The expected squared error and half-width, both averaged over the domain."""
         pilot = self.pilot
-        if n * self.m <= pilot.space.flat_size:
+        if n * self.readings <= pilot.space.flat_size:
             return np.inf, np.inf
         factor = np.exp(self._shift(n))
         information, penalty = n * self.information, factor * self.penalty
         if self.design == "independent":
             # Random times leave gaps, which cost about a reading for each degree of freedom.
-            information /= 1 + np.sum(information / (information + penalty)) / (n * self.m)
+            information /= 1 + np.sum(information / (information + penalty)) / (n * self.readings)
         variance = 1 / (information + penalty)
         lost, between = penalty * variance, pilot.tau2 * pilot.remainder
         error = lost @ self.bias @ lost + np.mean(self.squares @ ((1 - lost) * variance) + between)
@@ -161,4 +163,4 @@ class Forecast:
         information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
         kept, lost = information / (information + penalty), penalty / (information + penalty)
         quadratic = lost * (1 + information * self.signal[seen])
-        return Spectrum(lost, np.sqrt(kept * quadratic), quadratic.sum(), n * self.m)
+        return Spectrum(lost, np.sqrt(kept * quadratic), quadratic.sum(), n * self.readings)

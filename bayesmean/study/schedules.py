@@ -26,19 +26,23 @@ def check_schedule(design: object) -> Schedule:
     )
 
 
-def times(m: int, design: Schedule, space: SplinePrior) -> Floats:
-    """(curves, m, d) the times of enough curves to stand for all the curves of a study."""
+def times(m: int, design: Schedule, space: SplinePrior, trials: int = 1) -> Floats:
+    """(curves, m, d) the times of enough units of so many curves to stand for a whole study."""
     if design == "independent":
         # Evenly spread points are dealt out at random, so only their grouping is left to chance.
-        points = scattered(m * max(_READINGS // m, 1), space.dims)
+        points = scattered(m * trials * max(_READINGS // (m * trials), 1), space.dims)
         dealt = np.random.default_rng(0).permutation(points).reshape(-1, m, space.dims)
         return np.take_along_axis(dealt, dealt[..., :1].argsort(axis=1), axis=1)
+    return np.tile(_shared(m, design, space), (trials, 1, 1))
+
+
+def _shared(m: int, design: Schedule, space: SplinePrior) -> Floats:
     side = round(m ** (1 / space.dims))
     if side**space.dims != m:
-        return scattered(m, space.dims)[None]
+        return scattered(m, space.dims)
     if design == "even" or space.periodic:
-        return lattice(np.linspace(0, 1, side, endpoint=not space.periodic), space.dims)[None]
-    return lattice(common_times(side), space.dims)[None]
+        return lattice(np.linspace(0, 1, side, endpoint=not space.periodic), space.dims)
+    return lattice(common_times(side), space.dims)
 
 
 def common_times(m: int) -> Floats:

@@ -61,7 +61,9 @@ def test_draws_and_areas_have_the_moments_of_the_joint_gaussian(fit, label, monk
 @pytest.mark.parametrize("options", [{}, {"cluster": "family"}])
 @pytest.mark.parametrize("new", [None, NEW.assign(family="c1")])
 def test_joint_answers_have_the_calibrated_sd_of_pointwise_ones(options, new):
-    table = cohort(0).assign(family=lambda x: "c" + (x["curve"].str[1:].astype(int) // 3).astype(str))
+    table = cohort(0).assign(
+        family=lambda x: "c" + (x["curve"].str[1:].astype(int) // 3).astype(str)
+    )
     curves = fitted(table, **options).trajectories(new=new)
     pointwise, joint = (curves.band(TIMES, simultaneous=kind) for kind in (False, True))
     assert_allclose(joint["sd"], pointwise["sd"], rtol=1e-8)

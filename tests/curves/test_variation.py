@@ -66,7 +66,10 @@ def test_the_variance_is_that_of_the_same_estimate_under_the_covariance_that_is_
     asked = {"new": rows} if is_new else {"curves": "c3"}
     if is_new:  # a new subject's readings also tell of the mean
         query = Query(fit._estimand.grid(t).t, np.ones((1, 1)))
-        model = model + fit._record.solution.posterior.moments(query, joint=True)[1] * fit._record.scale**2
+        model = (
+            model
+            + fit._record.solution.posterior.moments(query, joint=True)[1] * fit._record.scale**2
+        )
     weights = np.linalg.solve((model + np.diag(noise))[:m, :m], model[:m, m:])
     error = np.vstack([-weights, np.eye(3)])
     found, plain = (

@@ -59,7 +59,9 @@ class Textbook:
         variances, self.mean = solution.variances, solution.model.mean
         self.spline = Kernel(variances.tau2[0], solution.adaptations[0], solution.basis)
         names = [level.name for level in solution.model.shared]
-        self.effects = dict(zip([*names, "trial"], [*variances.shared, variances.curve], strict=True))
+        self.effects = dict(
+            zip([*names, "trial"], [*variances.shared, variances.curve], strict=True)
+        )
         flat = self.flat(table)
         covariance = self.kernel(table, table, None) + variances.sigma2 * np.eye(len(table))
         self.system = block_diag(covariance, np.zeros((flat.shape[1],) * 2))
@@ -138,7 +140,9 @@ def test_the_mean_curve_of_a_unit(name, level, label, parts):
     rows = over_time(rows).assign(dose=rows.groupby("trial")["dose"].first().mean())
     expected = Textbook(fit, table).at(rows, ["mean", *parts])
     assert_matches(fit.predict(TIMES, level=level, calibrate=False).sel(curve=label), expected)
-    assert_matches(fit.predict(TIMES, level=level, curves=label, calibrate=False).squeeze(), expected)
+    assert_matches(
+        fit.predict(TIMES, level=level, curves=label, calibrate=False).squeeze(), expected
+    )
 
 
 @pytest.mark.parametrize("name", list(MODELS)[:4])
@@ -147,7 +151,9 @@ def test_the_mean_curve_of_a_unit(name, level, label, parts):
 )
 def test_new_trials_inform_each_other(name, subjects):
     fit, table = example(name)
-    new = study(1, subjects=1, trials=3, m=3).assign(trial=lambda x: x["trial"] + 100, site=1, arm=1)
+    new = study(1, subjects=1, trials=3, m=3).assign(
+        trial=lambda x: x["trial"] + 100, site=1, arm=1
+    )
     new = new.assign(subject=np.repeat(subjects, 3), word=np.repeat([1, 77, 2], 3))
     new.loc[new["trial"] == 102, "y"] = np.nan
     joint = Textbook(fit, pd.concat([table, new.dropna()]))
@@ -219,7 +225,11 @@ def test_the_shares_of_a_simulation_are_recovered():
 def test_a_new_subject_is_as_uncertain_as_subjects_are_seen_to_be():
     rng, t = np.random.default_rng(0), np.linspace(0, 10, 21)
     sd = 0.3 + 3 * np.exp(-((t - 7) ** 2))
-    y = rng.normal(size=(80, 1, 1)) * sd + rng.normal(0, 0.3, (80, 3, 1)) + rng.normal(0, 0.1, (80, 3, 21))
+    y = (
+        rng.normal(size=(80, 1, 1)) * sd
+        + rng.normal(0, 0.3, (80, 3, 1))
+        + rng.normal(0, 0.1, (80, 3, 21))
+    )
     table = pd.DataFrame({"y": y.ravel(), "t": np.tile(t, 240), "trial": np.arange(y.size) // 21})
     fit = fitted(table.assign(subject=table["trial"] // 3), cluster="subject")
     found, plain = (
