@@ -20,7 +20,7 @@ from bayesmean.model.adaptation import Lattice
 from bayesmean.uncertainty.nodes import nodes
 
 FEW_READINGS = 400  # up to which a fit can end on the interpolant by chance
-_FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
+FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
 GAIN = float(os.environ.get("GAIN", 2.0))
 
 
@@ -50,7 +50,7 @@ def by_marginal_likelihood(
         found = off_the_interpolant(found)
         plain = loose.with_prior(found.best)
     flexible = None
-    if lattice and len(likelihood.plain[0].root) >= _FEWEST_WIGGLES:
+    if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, best_multiple(plain) if rescale else 1.0)[0]
         flexible = adapt(Search(plain, likely, lattice, rescale), before)
     if not flexible:

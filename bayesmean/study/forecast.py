@@ -8,7 +8,9 @@ h = n a / (n a + s) of each coordinate. So
     error = (1 - h) z + noise of variance h / (n a + s)        posterior variance = 1 / (n a + s)
 
 The true z is drawn from the pilot's posterior: it is the pilot's own mean in what the pilot saw,
-and the prior in what it did not. The size of s is the one that the future fit is expected to find.
+and the prior in what it did not. The prior is the one that the future fit is expected to find: the
+kernel (10) or, where that fit can adapt, a sum over scales. Its band is then averaged over the
+scales' posterior, about the estimate. Where along the curve the mean is rough comes from the pilot.
 """
 
 from dataclasses import dataclass
@@ -23,14 +25,16 @@ from bayesmean._types import Floats
 from bayesmean.basis.knots import basis_on
 from bayesmean.data.curves import Curves, Design, Units, lattice
 from bayesmean.data.partitions import InMemory
-from bayesmean.engine.prior import Penalty, remainder_sd
+from bayesmean.engine.prior import remainder_sd
 from bayesmean.estimation.noise_shape import NoiseShape
 from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.smoothing import FEWEST_WIGGLES, GAIN
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
-from bayesmean.linalg.ragged import quadratic_form
+from bayesmean.linalg.ragged import inverse_root, quadratic_form
 from bayesmean.model.mean import Mean, Query
 from bayesmean.model.model import Model
+from bayesmean.study.scales import Scales
 from bayesmean.study.schedules import Schedule, scattered, times
 
 #: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
@@ -42,10 +46,11 @@ class Pilot:
     """What a fit says of future studies, for standardised y on a basis that spans the domain.
 
     Attributes:
-        tau2: the posterior median of tau^2.
+        tau2: the likely tau^2 of the roughest part of the prior.
         values: (q, K) the basis at points that fill the domain.
-        remainder: (q,) the prior variance there, at tau = 1, that the basis leaves out.
-        penalty: (K, K) the prior's precision, in the middle of its posterior.
+        unresolved: the variance, on average over those points, that the basis leaves out.
+        remainder: (q,) the same at each point under the kernel (10) with that tau.
+        penalty: (K, K) the precision of that kernel.
     """
 
     def __init__(self, solution: Solution, noise: NoiseShape | None) -> None:
@@ -61,11 +66,21 @@ class Pilot:
             self.basis = basis_on(self.space, lattice(axis, dims))
             self.values = self.basis.values(points)
             self.remainder = self.basis.remainder(points, 0, self.values, joint=False)
-            self.remainder *= remainder_sd(self.basis, adaptation, points) ** 2
-            if self.tau2 * self.remainder.mean() * _HEADROOM < variance:
+            self.remainder *= self.tau2
+            local = remainder_sd(self.basis, adaptation, points) ** 2
+            self.unresolved = float(np.mean(self.remainder * local))
+            if self.unresolved * _HEADROOM < variance:
                 break
-        own = Penalty.of(self.basis, adaptation).matrix / self.tau2
-        self.penalty = np.pad(own, (self.space.flat_size, 0))
+        self.penalty = np.diag(self.basis.precision / self.tau2)
+        self._adaptation = adaptation
+
+    def scales(self) -> list[Floats]:
+        """The (K, ...) features of each part of an adaptive prior, at the pilot's tau."""
+        places, noise = self.basis.innovations
+        local = self._adaptation.local_sd(places) if self._adaptation else 1.0
+        flat = self.space.flat_size
+        sd = 1 / np.sqrt(self.penalty.diagonal()[flat:, None])
+        return [np.pad(sd * x, ((flat, 0), (0, 0))) for x in (noise * local, *self.basis.smooth_parts)]
 
     @cached_property
     def moment(self) -> Floats:
@@ -100,7 +115,13 @@ class Pilot:
             return None
         n = self.solution.descriptives.units  # any would do; this keeps both terms of like size
         information = n * self.information(t, trials)
-        precision = information + self.penalty
+        model, seen = self.solution.model, len(np.unique(t.reshape(-1, t.shape[2]), axis=0)) - flat
+        adapts = model.adaptive and (m > 1 or bool(model.levels)) and seen >= FEWEST_WIGGLES
+        features, penalty = self.scales() if adapts else [], self.penalty
+        if features:
+            whitener = inverse_root(features[0][flat:] @ features[0][flat:].T)[0]
+            penalty = np.pad(whitener @ whitener.T, (flat, 0))
+        precision = information + penalty
         share, vectors = eigh(information, precision)
         share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)
         share[-flat:] = 1.0
@@ -108,7 +129,9 @@ class Pilot:
         moment = quadratic_form(vectors.T @ precision, self.moment, joint=True)
         overlap = values.T @ values / len(values)
         signal, bias = moment.diagonal().clip(0), moment * overlap
-        return Forecast(self, m * trials, design, share / n, 1 - share, values**2, signal, bias)
+        parts = [((vectors.T @ precision @ x)[:-flat] ** 2).sum(axis=1) for x in features]
+        about = share / n, 1 - share, values**2, signal, bias, np.transpose(parts)
+        return Forecast(self, m * trials, design, *about)
 
 
 @dataclass(frozen=True)
@@ -121,6 +144,7 @@ class Forecast:
         squares: (q, K) the squared function of each coordinate, at points that fill the domain.
         signal: (K,) the expectation of z^2.
         bias: (K, K) the squared bias as a quadratic form in 1 - h.
+        parts: (penalised, scales) each scale's prior variance; empty if the fit cannot adapt.
     """
 
     pilot: Pilot
@@ -131,6 +155,7 @@ class Forecast:
     squares: Floats
     signal: Floats
     bias: Floats
+    parts: Floats
 
     def at(self, n: int, prob: float) -> tuple[float, float]:
         """The expected squared error and half-width, both averaged over the domain."""
@@ -139,14 +164,31 @@ class Forecast:
             return np.inf, np.inf
         factor = np.exp(self._shift(n))
         information, penalty = n * self.information, factor * self.penalty
+        others, roughness = penalty[None], 1 / factor
+        if self.parts.size:
+            penalty, others, roughness = self._adapted(n)
         if self.design == "independent":
             # Random times leave gaps, which cost about a reading for each degree of freedom.
             information /= 1 + np.sum(information / (information + penalty)) / (n * self.readings)
-        variance = 1 / (information + penalty)
-        lost, between = penalty * variance, pilot.tau2 * pilot.remainder
-        error = lost @ self.bias @ lost + np.mean(self.squares @ ((1 - lost) * variance) + between)
-        sd = np.sqrt(self.squares @ variance + between / factor)
-        return float(error), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
+        variance, variances = 1 / (information + penalty), 1 / (information + others)
+        lost = penalty * variance
+        error = lost @ self.bias @ lost + np.mean(self.squares @ ((1 - lost) * variance))
+        moves = (variances - variance) ** 2 * information * (1 + information * self.signal)
+        sd = np.sqrt(self.squares @ (variances + moves).mean(axis=0) + roughness * pilot.remainder)
+        return float(error + pilot.unresolved), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
+
+    def _adapted(self, n: int) -> tuple[Floats, Floats, float]:
+        """The estimate's penalty, those that stand for the posterior, and the rough part's size."""
+        count, groups = len(self.parts), self.pilot.solution.model.mean.groups
+        scales = Scales(self.parts, n * self.information[:count], self.signal[:count], groups)
+        best, others = scales.posterior()
+        plain = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
+        variance = np.exp(-plain) / self.penalty[:count]
+        if scales.deviance(variance) - scales.deviance(self.parts @ best) >= GAIN:
+            variance = self.parts @ best
+        penalties = np.zeros((1 + len(others), len(self.penalty)))
+        penalties[:, :count] = 1 / np.vstack([variance, others @ self.parts.T])
+        return penalties[0], penalties[1:], float(best[0])
 
     def _shift(self, n: int) -> float:
         """The log of the future fit's penalty over the pilot's: the median of its posterior."""
