@@ -28,7 +28,7 @@ from bayesmean.data.partitions import InMemory
 from bayesmean.engine.prior import remainder_sd
 from bayesmean.estimation.noise_shape import NoiseShape
 from bayesmean.estimation.problem import Problem
-from bayesmean.estimation.smoothing import FEWEST_WIGGLES, GAIN
+from bayesmean.estimation.smoothing import FEWEST_WIGGLES, UNNEEDED
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
 from bayesmean.linalg.ragged import inverse_root, quadratic_form
@@ -184,7 +184,7 @@ class Forecast:
         best, others = scales.posterior()
         plain = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
         variance = np.exp(-plain) / self.penalty[:count]
-        if scales.deviance(variance) - scales.deviance(self.parts @ best) >= GAIN:
+        if scales.deviance(variance) - scales.deviance(self.parts @ best) >= UNNEEDED:
             variance = self.parts @ best
         penalties = np.zeros((1 + len(others), len(self.penalty)))
         penalties[:, :count] = 1 / np.vstack([variance, others @ self.parts.T])
