@@ -25,6 +25,7 @@ nav:
       - Means and bands: bands.md
       - Groups and covariates: groups.md
       - Single curves and checks: single-curves.md
+      - Clusters and surveys: nested.md
       - Sampling with PyMC: sampling.md
       - Your own models: own-models.md
       - Planning a study: planning.md

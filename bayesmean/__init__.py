@@ -14,6 +14,7 @@ from bayesmean.results.estimate import Contrast, Contrasts, Estimate
 from bayesmean.results.fit import Fit
 from bayesmean.results.idata import band, p_value, stretches
 from bayesmean.results.plotting import plot_band
+from bayesmean.results.singles.curves import SingleCurves
 from bayesmean.results.two_stage import TwoStage
 from bayesmean.staging import two_stage
 from bayesmean.study.rates import minimax_rate, phase_boundary
@@ -26,6 +27,7 @@ __all__ = [
     "DataWarning",
     "Estimate",
     "Fit",
+    "SingleCurves",
     "TwoStage",
     "band",
     "datasets",

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import LinAlgError
 
-from bayesmean._types import Floats
+from bayesmean._types import Bools, Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional, Penalties
 from bayesmean.engine.prior import Penalty
@@ -23,7 +23,7 @@ from bayesmean.uncertainty.nodes import nodes
 
 #: The density of each log sd is this power of the sd. The smooth parts have the flat prior of the
 #: kernel (10)'s tau. The rough part's is weaker, or it would set the band of a smooth mean's slope.
-_POWERS = (0.5, 1.0, 1.0)
+POWERS = (0.5, 1.0, 1.0)
 #: Each step of h, from a roughness that drifts to one that jumps, with -2 log of its prior odds.
 #: A mean that is rough in places loses more by too small a step than by too large a one.
 _STEPS = {0.5: 2.0, 1.25: 1.0, 3.0: 1.0}
@@ -106,7 +106,7 @@ class Search:
     @cached_property
     def _priors(self) -> tuple[Floats, Floats]:
         """Ones for the coordinates of h, and the power of each sd."""
-        powers = np.array([*_POWERS[: self.sds], *[0.0] * self._walk.shape[1]] * len(self.beyond))
+        powers = np.array([*POWERS[: self.sds], *[0.0] * self._walk.shape[1]] * len(self.beyond))
         return 1.0 * (powers == 0), powers
 
     def _prior(self, x: Floats) -> tuple[Floats, Penalties, list[tuple[Floats, Floats]]]:
@@ -174,23 +174,29 @@ class Search:
         )
 
     def others(self, best: Optimum) -> list[tuple[Floats, Penalties]]:
-        """Priors that stand for the posterior.
-
-        Laplace's method is amended for the shape of each log sd's. The rough part has many
-        directions, and so a wall above and a tail below, such that its variance is on average what
-        it is at the mode. A smooth part has about two, and so two tails, as a hyperbolic secant has.
-        """
+        """Priors that stand for the posterior."""
         place = np.arange(len(best.x)) % (len(best.x) // len(self.beyond))
-        wider = np.where((place > 0) & (place < self.sds), _TAILS, 1.0)
-        covariance = np.linalg.inv(best.curvature / 2) * np.outer(wider, wider)
-        skew = np.log(np.cosh(2 * np.sqrt(covariance.diagonal()))) / 2 * (place == 0)
-        return [self._prior(x)[:2] for x in nodes(best.x - skew, covariance)]
+        found = skewed_nodes(best.x, best.curvature, place == 0, (place > 0) & (place < self.sds))
+        return [self._prior(x)[:2] for x in found]
 
     def evidence(self, point: Optimum, foreseen: bool = False) -> float:
         """-2 log evidence up to a constant; if foreseen, at the end of a full Newton step."""
         gain = point.gradient @ np.linalg.solve(point.curvature, point.gradient) if foreseen else 0
         occam = np.linalg.slogdet(point.curvature / 2)[1]
         return float(point.value - gain / 2 + occam + _STEPS.get(self.step, 0.0))
+
+
+def skewed_nodes(mode: Floats, curvature: Floats, rough: Bools, smooth: Bools) -> Floats:
+    """Nodes by Laplace's method, amended for the shape of each log sd's posterior.
+
+    The rough part has many directions, and so a wall above and a tail below, such that its variance
+    is on average what it is at the mode. A smooth part has about two, and so two tails, as a
+    hyperbolic secant has.
+    """
+    wider = np.where(smooth, _TAILS, 1.0)
+    covariance = np.linalg.inv(curvature / 2) * np.outer(wider, wider)
+    skew = np.log(np.cosh(2 * np.sqrt(covariance.diagonal()))) / 2 * rough
+    return nodes(mode - skew, covariance)
 
 
 def adapt(

@@ -77,10 +77,11 @@ class Pilot:
     def scales(self) -> list[Floats]:
         """The (K, ...) features of each part of an adaptive prior, at the pilot's tau."""
         places, noise = self.basis.innovations
-        local = self._adaptation.local_sd(places) if self._adaptation else 1.0
+        rough, smooth = self._adaptation.factors(places) if self._adaptation else (1.0, 1.0)
+        parts = [noise * rough, *(noise * smooth @ x for x in self.basis.smooth_parts)]
         flat = self.space.flat_size
         sd = 1 / np.sqrt(self.penalty.diagonal()[flat:, None])
-        return [np.pad(sd * x, ((flat, 0), (0, 0))) for x in (noise * local, *self.basis.smooth_parts)]
+        return [np.pad(sd * x, ((flat, 0), (0, 0))) for x in parts]
 
     @cached_property
     def moment(self) -> Floats:
@@ -184,7 +185,7 @@ class Forecast:
         best, others = scales.posterior()
         plain = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
         variance = np.exp(-plain) / self.penalty[:count]
-        if scales.deviance(variance) - scales.deviance(self.parts @ best) >= UNNEEDED:
+        if scales.deviance(self.parts @ best) < scales.deviance(variance) + UNNEEDED:
             variance = self.parts @ best
         penalties = np.zeros((1 + len(others), len(self.penalty)))
         penalties[:, :count] = 1 / np.vstack([variance, others @ self.parts.T])

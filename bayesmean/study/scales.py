@@ -4,7 +4,7 @@ With information a and prior variance v = sum_j exp(2 x_j) v_j, a coordinate z a
 
     log(1 + a v) + (1 + a z^2) / (1 + a v)
 
-to the expected deviance. Each scale has the flat prior that it has in the fit.
+to the expected deviance. Each scale has the prior that it has in the fit.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmean._types import Floats
+from bayesmean.estimation.adaptive import POWERS, skewed_nodes
 from bayesmean.estimation.newton import Point, descend
-from bayesmean.uncertainty.nodes import nodes
 
 _TOLERANCE = 1e-4  # in deviance; small, so that a forecast is smooth in n
 _LONGEST_STEP = 3.0
@@ -45,8 +45,9 @@ class Scales:
         total = 1 + self.information * variance
         kept = each * (self.information / total)[:, None]
         gradient = 2 * self.groups * (1 - (1 + self.information * self.signal) / total) @ kept
-        curvature = 4 * self.groups * kept.T @ kept + 2 * np.diag(gradient.clip(2))
-        return Point(x, self.deviance(variance) - 2 * x.sum(), gradient - 2, curvature, variance)
+        powers = 2 * np.array(POWERS[: len(x)])
+        curvature = 4 * self.groups * kept.T @ kept + 2 * np.diag(gradient.clip(powers))
+        return Point(x, self.deviance(variance) - float(powers @ x), gradient - powers, curvature, variance)
 
     def posterior(self) -> tuple[Floats, Floats]:
         """(scales,) the likeliest multiple of each part's variance, and (nodes, scales) others."""
@@ -54,6 +55,5 @@ class Scales:
         start = self.at(-np.log(strengths[-1]) / 2)
         limits = np.outer([-np.inf, np.inf], np.ones(len(start.x)))
         best = descend(self.at, start, limits, _TOLERANCE, _LONGEST_STEP)
-        covariance = np.linalg.inv(best.curvature / 2)
-        centre = best.x - np.log(np.cosh(2 * np.sqrt(covariance.diagonal()))) / 2
-        return np.exp(2 * best.x), np.exp(2 * nodes(centre, covariance))
+        rough = np.arange(len(best.x)) == 0
+        return np.exp(2 * best.x), np.exp(2 * skewed_nodes(best.x, best.curvature, rough, ~rough))
