@@ -21,7 +21,7 @@ _NESTED_OPACITY = 0.2  # of each of two bands, one within the other
 
 def time_dims(band: xr.Dataset) -> list[str]:
     """The dimensions that are axes of time, as against groups, curves or covariates."""
-    dims = [str(dim) for dim in band["estimate"].dims if dim not in ("curve", "group")]
+    dims = map(str, band["estimate"].dims)
     return [dim for dim in dims if dim == "t" or "long_name" in band[dim].attrs]
 
 

@@ -1,16 +1,15 @@
 """The error and the band of a future study, from a pilot's fit and with no simulation.
 
 n independent units, curves or clusters of them, carry the information n A about the mean's
-coefficients, where A = E(B' V^-1 B) is one unit's. In coordinates z that make both A and the
-penalty diagonal, with diagonals a and s, the future fit is a shrinkage: it keeps the share
-h = n a / (n a + s) of each coordinate. So
+coefficients, where A = E(B' V^-1 B) is one unit's. Take coordinates z in which n A is a diagonal a.
+Under a prior with the covariance C the future fit is a shrinkage:
 
-    error = (1 - h) z + noise of variance h / (n a + s)        posterior variance = 1 / (n a + s)
+    P = (a + C^-1)^-1        error = (P a - I) z + noise of covariance P a P
 
 The true z is drawn from the pilot's posterior: it is the pilot's own mean in what the pilot saw,
-and the prior in what it did not. The prior is the one that the future fit is expected to find: the
-kernel (10) or, where that fit can adapt, a sum over scales. Its band is then averaged over the
-scales' posterior, about the estimate. Where along the curve the mean is rough comes from the pilot.
+and the prior in what it did not. C is the one that the future fit is expected to find: the kernel
+(10) or, where that fit can adapt, a sum over scales. Its band then averages over the posterior of
+C, about the estimate. Where along the curve the mean is rough comes from the pilot's posterior.
 """
 
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
 from bayesmean.linalg.ragged import inverse_root, quadratic_form
 from bayesmean.model.mean import Mean, Query
 from bayesmean.model.model import Model
-from bayesmean.study.scales import Scales
+from bayesmean.study.scales import BLOCK, Scales, blocked
 from bayesmean.study.schedules import Schedule, scattered, times
 
 #: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
@@ -48,9 +47,8 @@ class Pilot:
     Attributes:
         tau2: the likely tau^2 of the roughest part of the prior.
         values: (q, K) the basis at points that fill the domain.
-        unresolved: the variance, on average over those points, that the basis leaves out.
-        remainder: (q,) the same at each point under the kernel (10) with that tau.
-        penalty: (K, K) the precision of that kernel.
+        remainder: (q,) the variance there that the basis leaves out of the kernel (10) with that tau.
+        local: (q,) the multiple of it that the pilot's own prior leaves out.
     """
 
     def __init__(self, solution: Solution, noise: NoiseShape | None) -> None:
@@ -67,21 +65,19 @@ class Pilot:
             self.values = self.basis.values(points)
             self.remainder = self.basis.remainder(points, 0, self.values, joint=False)
             self.remainder *= self.tau2
-            local = remainder_sd(self.basis, adaptation, points) ** 2
-            self.unresolved = float(np.mean(self.remainder * local))
-            if self.unresolved * _HEADROOM < variance:
+            self.local = remainder_sd(self.basis, adaptation, points) ** 2
+            if np.mean(self.remainder * self.local) * _HEADROOM < variance:
                 break
-        self.penalty = np.diag(self.basis.precision / self.tau2)
-        self._adaptation = adaptation
 
-    def scales(self) -> list[Floats]:
-        """The (K, ...) features of each part of an adaptive prior, at the pilot's tau."""
-        places, noise = self.basis.innovations
-        rough, smooth = self._adaptation.factors(places) if self._adaptation else (1.0, 1.0)
-        parts = [noise * rough, *(noise * smooth @ x for x in self.basis.smooth_parts)]
-        flat = self.space.flat_size
-        sd = 1 / np.sqrt(self.penalty.diagonal()[flat:, None])
-        return [np.pad(sd * x, ((flat, 0), (0, 0))) for x in parts]
+    @cached_property
+    def along(self) -> Floats:
+        """(priors, 2, F) the rough and the smooth parts' factors: the likely ones, then others."""
+        places, solution = self.basis.innovations[0], self.solution
+        likely = solution.calibration.error.adaptations[0]
+        if likely is None:
+            return np.ones((2, 2, len(places)))
+        others = [own[0] or likely for _, own in solution.nodes] if likely.step else [likely]
+        return np.array([each.factors(places) for each in (likely, *others)])
 
     @cached_property
     def moment(self) -> Floats:
@@ -118,21 +114,27 @@ class Pilot:
         information = n * self.information(t, trials)
         model, seen = self.solution.model, len(np.unique(t.reshape(-1, t.shape[2]), axis=0)) - flat
         adapts = model.adaptive and (m > 1 or bool(model.levels)) and seen >= FEWEST_WIGGLES
-        features, penalty = self.scales() if adapts else [], self.penalty
-        if features:
-            whitener = inverse_root(features[0][flat:] @ features[0][flat:].T)[0]
-            penalty = np.pad(whitener @ whitener.T, (flat, 0))
-        precision = information + penalty
-        share, vectors = eigh(information, precision)
-        share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)
-        share[-flat:] = 1.0
-        values = self.values @ vectors
-        moment = quadratic_form(vectors.T @ precision, self.moment, joint=True)
-        overlap = values.T @ values / len(values)
-        signal, bias = moment.diagonal().clip(0), moment * overlap
-        parts = [((vectors.T @ precision @ x)[:-flat] ** 2).sum(axis=1) for x in features]
-        about = share / n, 1 - share, values**2, signal, bias, np.transpose(parts)
-        return Forecast(self, m * trials, design, *about)
+        # The innovations make the penalised coefficients, which the coordinates then whiten.
+        noise = self.basis.innovations[1] * np.sqrt(self.tau2 / self.basis.precision[flat:, None])
+        rough = noise * self.along[0, 0] if adapts else noise
+        whitener = inverse_root(rough @ rough.T)[0]
+        precision = information + np.pad(whitener @ whitener.T, (flat, 0))
+        share, vectors = (x[..., ::-1] for x in eigh(information, precision))
+        share = np.where(share > 1e-12, share.clip(max=1 - 1e-15), 0.0)[flat:]
+        to_z, values = (vectors.T @ precision)[flat:], self.values @ vectors
+        moment = quadratic_form(to_z, self.moment, joint=True)
+        parts = others = np.zeros(0)
+        if adapts:
+            z = blocked(to_z[:, flat:] @ noise)
+            smooth = [z * self.along[0, 1] @ x for x in self.basis.smooth_parts]
+            roughs = [z * factors[0] for factors in self.along]
+            parts, others = (
+                np.array([x @ x.mT for x in xs]) for xs in ([roughs[0], *smooth], roughs[1:])
+            )
+        shapes = n * (values[:, :flat] ** 2).sum(axis=1), values[:, flat:]
+        return Forecast(
+            self, m * trials, design, share / n, 1 - share, *shapes, moment, parts, others
+        )
 
 
 @dataclass(frozen=True)
@@ -141,11 +143,13 @@ class Forecast:
 
     Attributes:
         readings: in each unit.
-        information, penalty: (K,) a, and s at the pilot's tau.
-        squares: (q, K) the squared function of each coordinate, at points that fill the domain.
-        signal: (K,) the expectation of z^2.
-        bias: (K, K) the squared bias as a quadratic form in 1 - h.
-        parts: (penalised, scales) each scale's prior variance; empty if the fit cannot adapt.
+        information, penalty: (k,) one unit's a, and the precision of the rough part at the pilot's
+            tau, for the penalised coordinates.
+        of_flat: (q,) the variance of the others from one unit, at points that fill the domain.
+        values: (q, k) the function of each coordinate there.
+        moment: (k, k) E(z z').
+        parts, others: `Scales.parts`, and the rough part as it may also lie along the curve. They
+            are empty if the fit cannot adapt.
     """
 
     pilot: Pilot
@@ -153,43 +157,67 @@ class Forecast:
     design: Schedule
     information: Floats
     penalty: Floats
-    squares: Floats
-    signal: Floats
-    bias: Floats
+    of_flat: Floats
+    values: Floats
+    moment: Floats
     parts: Floats
+    others: Floats
 
     def at(self, n: int, prob: float) -> tuple[float, float]:
         """The expected squared error and half-width, both averaged over the domain."""
-        pilot = self.pilot
-        if n * self.readings <= pilot.space.flat_size:
+        pilot, flat, eye = self.pilot, self.pilot.space.flat_size, np.eye(BLOCK)
+        if n * self.readings <= flat:
             return np.inf, np.inf
-        factor = np.exp(self._shift(n))
-        information, penalty = n * self.information, factor * self.penalty
-        others, roughness = penalty[None], 1 / factor
-        if self.parts.size:
-            penalty, others, roughness = self._adapted(n)
+        prior, others, between = self._priors(n)
+        functions, moments, overlap, moment = self._blocks
+        a, units = blocked(n * self.information)[:, None], float(n)
         if self.design == "independent":
             # Random times leave gaps, which cost about a reading for each degree of freedom.
-            information /= 1 + np.sum(information / (information + penalty)) / (n * self.readings)
-        variance, variances = 1 / (information + penalty), 1 / (information + others)
-        lost = penalty * variance
-        error = lost @ self.bias @ lost + np.mean(self.squares @ ((1 - lost) * variance))
-        moves = (variances - variance) ** 2 * information * (1 + information * self.signal)
-        sd = np.sqrt(self.squares @ (variances + moves).mean(axis=0) + roughness * pilot.remainder)
-        return float(error + pilot.unresolved), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
+            edf = flat + np.einsum("bii->", np.linalg.solve(eye + prior * a, prior * a))
+            gaps = 1 + edf / (n * self.readings)
+            a, units = a / gaps, n / gaps
+        variance, variances = (np.linalg.solve(eye + x * a, x) for x in (prior, others))
+        moves = variances - variance
+        band = (variances + moves @ (a.mT * moments * a + eye * a) @ moves).mean(axis=0)
+        spread, noise = (
+            ((x @ functions) * functions).sum(axis=(0, 1)) for x in (band, variance * a @ variance)
+        )
+        lost = eye - variance * a
+        left, right = (
+            (x @ y).reshape(-1, y.shape[2]) for x, y in ((lost.mT, overlap), (lost, moment))
+        )
+        error = np.vdot(left.T, right) + np.mean(
+            noise + self.of_flat / units + pilot.remainder * pilot.local
+        )
+        sd = np.sqrt(spread + self.of_flat / units + between)
+        return float(error), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
 
-    def _adapted(self, n: int) -> tuple[Floats, Floats, float]:
-        """The estimate's penalty, those that stand for the posterior, and the rough part's size."""
-        count, groups = len(self.parts), self.pilot.solution.model.mean.groups
-        scales = Scales(self.parts, n * self.information[:count], self.signal[:count], groups)
-        best, others = scales.posterior()
-        plain = lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, rescale=False))
-        variance = np.exp(-plain) / self.penalty[:count]
-        if scales.deviance(self.parts @ best) < scales.deviance(variance) + UNNEEDED:
-            variance = self.parts @ best
-        penalties = np.zeros((1 + len(others), len(self.penalty)))
-        penalties[:, :count] = 1 / np.vstack([variance, others @ self.parts.T])
-        return penalties[0], penalties[1:], float(best[0])
+    @cached_property
+    def _blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The functions, the diagonal blocks of E(z z'), and the rows of their overlap and of it."""
+        overlap, moment = (
+            blocked(np.pad(x, ((0, 0), (0, -len(x) % BLOCK))))
+            for x in (self.values.T @ self.values / len(self.values), self.moment)
+        )
+        diagonal = np.einsum("bibj->bij", moment.reshape((len(moment), BLOCK) * 2))
+        return blocked(self.values.T), diagonal, overlap, moment
+
+    def _priors(self, n: int) -> tuple[Floats, Floats, Floats]:
+        """The estimate's C, those that stand for its posterior, and what the basis leaves out."""
+        pilot, unit = self.pilot, np.eye(BLOCK) * blocked(1 / self.penalty)[:, None]
+        if not self.parts.size:
+            multiple = np.exp(-self._shift(n))
+            return multiple * unit, multiple * unit[None], multiple * pilot.remainder
+        groups = pilot.solution.model.mean.groups
+        scales = Scales(self.parts, blocked(n * self.information), self._blocks[1], groups)
+        best, nodes = scales.posterior()
+        plain = unit * np.exp(-lowest(SHIFTS, self._spectrum(n, 0.0).deviances(SHIFTS, False)))
+        adapted = np.tensordot(best, self.parts, 1)
+        taken = scales.deviance(adapted) < scales.deviance(plain) + UNNEEDED
+        nodes = np.resize(nodes, (max(len(nodes), len(self.others)), len(best)))
+        others = np.tensordot(nodes[:, 1:], self.parts[1:], 1)
+        others += nodes[:, 0, None, None, None] * np.resize(self.others, others.shape)
+        return adapted if taken else plain, others, best[0] * pilot.remainder * pilot.local
 
     def _shift(self, n: int) -> float:
         """The log of the future fit's penalty over the pilot's: the median of its posterior."""
@@ -205,5 +233,5 @@ class Forecast:
         seen = self.information * self.penalty > 0
         information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
         kept, lost = information / (information + penalty), penalty / (information + penalty)
-        quadratic = lost * (1 + information * self.signal[seen])
+        quadratic = lost * (1 + information * self.moment.diagonal().clip(0)[seen])
         return Spectrum(lost, np.sqrt(kept * quadratic), quadratic.sum(), n * self.readings)

@@ -56,3 +56,11 @@ def test_dates_are_drawn_as_dates(plot):
 def test_surfaces_are_refused_by_name(plot):
     with pytest.raises(ValueError, match=f"{plot} needs one dimension"):
         getattr(fitted(cohort(0, times=VISITS), t=["t", "z"]), plot)()
+
+
+@pytest.mark.parametrize("name", ["z", "curve", "group"])
+def test_a_surface_is_mapped_whatever_its_axes_are_called(name):
+    table = cohort(0, times=VISITS).rename(columns={"curve": "id"}).rename(columns={"z": name})
+    fit = fitted(table, t=["t", name], curve="id")
+    for ax in (fit.plot()[0, 0], fit.plot_roughness()):
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("t", name)

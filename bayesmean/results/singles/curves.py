@@ -80,5 +80,5 @@ class SingleCurves:
 
     def _named(self, found: Labelled) -> Labelled:
         names = self._estimand.leading["curve"].names
-        found["curve"].attrs["long_name"] = ", ".join(str(x) for x in names if x) or "curve"
+        found["curve"].attrs["columns"] = ", ".join(str(x) for x in names if x) or "curve"
         return found
