@@ -1,14 +1,24 @@
 """Real data sets to try the library on, each a long table with one row for each reading.
 
-Each comes from an R or Python package, and its licence is that package's. SOURCES.md, beside the files,
-lists the versions.
+Each comes from an R or Python package, and its licence is that package's. SOURCES.md, beside the
+files, lists the versions.
 """
 
 from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "grf", "growth", "mcycle", "sleepstudy"]
+__all__ = [
+    "bacteria",
+    "cd4",
+    "chickweight",
+    "epil",
+    "gait",
+    "grf",
+    "growth",
+    "mcycle",
+    "sleepstudy",
+]
 
 
 def growth() -> pd.DataFrame:

@@ -57,7 +57,7 @@ def _readings(ax: Axes, x: Floats, y: Floats, sizes: Ints, colour: ColorType) ->
 
 
 def draw_shares(shares: xr.Dataset, relative: bool, ax: Axes | None) -> Axes:
-    """Draw each level's ``share``, or its ``variance``, stacked with the outermost at the bottom."""
+    """Draw each level's ``share``, or its ``variance``, stacked from the outermost up."""
     _check_line(shares)
     ax, shares = style.axes_or_new(ax), shares.isel(t=_times(shares).argsort())
     x, names = style.positions(ax, _times(shares)), shares["level"].to_numpy()

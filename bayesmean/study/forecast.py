@@ -47,7 +47,7 @@ class Pilot:
     Attributes:
         tau2: the likely tau^2 of the roughest part of the prior.
         values: (q, K) the basis at points that fill the domain.
-        remainder: (q,) the variance there that the basis leaves out of the kernel (10) with that tau.
+        remainder: (q,) the variance there that it leaves out of the kernel (10) with that tau.
         local: (q,) the multiple of it that the pilot's own prior leaves out.
     """
 
@@ -92,7 +92,7 @@ class Pilot:
         return quadratic_form(interpolate, total / len(self._groups), joint=True)
 
     def information(self, t: Floats, trials: int) -> Floats:
-        """(K, K) A, averaged over units of so many curves, which are read at (curves, m, d) times."""
+        """(K, K) A, averaged over units of so many curves, read at (curves, m, d) times."""
         (count, m, dims), fitted = t.shape, self.solution.model
         points, zeros, ids = t.reshape(-1, dims), np.zeros(count * m), np.arange(count)
         noise = self._noise.variance(points, self.space.periodic) if self._noise else zeros + 1
@@ -194,7 +194,7 @@ class Forecast:
 
     @cached_property
     def _blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """The functions, the diagonal blocks of E(z z'), and the rows of their overlap and of it."""
+        """The functions; E(z z') on its diagonal; the rows of their overlap, and of E(z z')."""
         overlap, moment = (
             blocked(np.pad(x, ((0, 0), (0, -len(x) % BLOCK))))
             for x in (self.values.T @ self.values / len(self.values), self.moment)

@@ -65,7 +65,8 @@ class LevelUnits:
         loadings, groups = conditions(frame, model.mean), model.mean.groups
         if level == len(model.levels):
             curves = frame.curves()
-            assert schema.crossed_levels is not None and curves.design.crossed is not None
+            assert schema.crossed_levels is not None
+            assert curves.design.crossed is not None
             each = curves.design.crossed * frame.n + curves.ids.repeat(curves.sizes)
             own, ids = np.divmod(np.unique(each), frame.n)
             numbers, labels = np.unique(own), schema.crossed_levels.rename(schema.crossed_name)
