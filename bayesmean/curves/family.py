@@ -159,7 +159,8 @@ class _Version:
         self.effects: dict[tuple[int, int], Floats] = {}
         excess = [np.zeros((starts[0] - 1,) * 2)]
         for (level, number), start, q in zip(keys, starts, widths, strict=False):
-            own, root = np.zeros((q, top.shape[1])), state.shared[level].root[:q, :q]
+            own: Floats = np.zeros((q, top.shape[1]))
+            root = state.shared[level].root[:q, :q]
             excess.append(np.zeros((q, q)))
             if found := self._fitted(level, number):
                 offset, gain, root = found

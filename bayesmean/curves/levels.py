@@ -60,6 +60,11 @@ class Asked:
     numbers: Ints
     loadings: Floats | None
 
+    def among(self, matrices: BatchMatrices) -> Ints:
+        """The position here of each of a batch's units; -1 if it is not asked."""
+        found = pd.Index(numbers_in(matrices, self.level))
+        return np.asarray(pd.Index(self.numbers).get_indexer(found))
+
 
 class ObservedUnits:
     """The asked units that lie in a batch or, without one, the asked levels of a crossed factor.
@@ -71,7 +76,7 @@ class ObservedUnits:
     def __init__(self, state: State, asked: Asked, matrices: BatchMatrices | None) -> None:
         layout, mean, self.state = state.layout, state.layout.in_view, state
         if matrices:
-            ids = pd.Index(asked.numbers).get_indexer(numbers_in(matrices, asked.level))
+            ids = asked.among(matrices)
             own, self.ids = np.flatnonzero(ids >= 0), ids[ids >= 0]
             found = (version.posteriors(matrices)[1][asked.level] for version in state.versions)
             self.views = [(beta[own], covariance[own]) for beta, covariance in found]
@@ -83,7 +88,7 @@ class ObservedUnits:
             self.ids, self.views = np.arange(len(asked.numbers)), [state.crossed]
             shared = asked.numbers[:, None] == np.arange(layout.crossed_levels)
             per_view = np.array([len(shared)])
-        of_mean = np.zeros((len(self.ids), mean.terms))
+        of_mean: Floats = np.zeros((len(self.ids), mean.terms))
         if asked.loadings is not None:
             of_mean = asked.loadings[self.ids][:, -mean.terms :]
             of_mean[:, 0] = 1.0 if layout.separate else of_mean[:, 0]

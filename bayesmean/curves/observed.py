@@ -82,7 +82,8 @@ class ObservedCurves:
         factored = [(version, *version.factor(whole)) for version in state.versions]
         if asked is not whole:
             (ids, around), (own, views) = units_in(whole, 0), units_in(asked, 0)
-            at = around[pd.Index(ids).get_indexer(own[np.unique(views, return_index=True)[1]])]
+            examples = own[np.unique(views, return_index=True)[1]]
+            at = around[pd.Index(ids).get_indexer(pd.Index(examples))]
             factored = [
                 (
                     version,

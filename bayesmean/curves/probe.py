@@ -45,7 +45,7 @@ class Probe:
         return float(np.finfo(np.float64).eps ** (1 / (2 * deriv + 2)))
 
     def __len__(self) -> int:
-        return len(self.t) // len(self.weights) * self.weights.shape[1]
+        return len(self.t) // len(self.weights) * len(self.weights.T)
 
     @property
     def pointwise(self) -> "Probe":

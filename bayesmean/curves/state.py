@@ -110,7 +110,7 @@ class State:
         """The variances, or the covariance, that the basis leaves out of a spline with this lam."""
         basis, sd = self.posterior.basis, self.posterior.remainder_sds(t)[lam]
         found = basis.remainder(t, 0, basis.values(t), joint)
-        return found * (np.outer(sd, sd) if joint else sd**2)
+        return np.asarray(found * (np.outer(sd, sd) if joint else sd**2))
 
     @cached_property
     def shared(self) -> list[SharedEffect]:

@@ -16,13 +16,12 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats, Ints
 from bayesmean.curves.correction import extra_noise, extra_variance
 from bayesmean.curves.family import Family, Members
-from bayesmean.curves.levels import Asked, ObservedUnits, numbers_in, units_in
+from bayesmean.curves.levels import Asked, ObservedUnits, units_in
 from bayesmean.curves.new import NewCurves
 from bayesmean.curves.observed import ObservedCurves
 from bayesmean.curves.probe import Probe
@@ -126,7 +125,7 @@ class Trajectories:
             return self._mixed(lambda state: [ObservedUnits(state, asked, None)])
 
         def fill(matrices: BatchMatrices) -> None:
-            ids = pd.Index(asked.numbers).get_indexer(numbers_in(matrices, asked.level))
+            ids = asked.among(matrices)
             found = self._mixed(lambda state: [ObservedUnits(state, asked, matrices)])
             out.fill(ids[ids >= 0], found)
 

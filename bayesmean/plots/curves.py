@@ -35,7 +35,8 @@ def draw_curves(
     what = {"curve": "the curve", "reading": "a reading"}[predicted.attrs["target"]]
     ax.set_title(f"{100 * predicted.attrs['prob']:g}% pointwise interval for {what}")
     if len(names) > 1 and (legend := style.tidy(ax).get_legend()):
-        legend.set_title(style.literal(predicted["curve"].attrs["columns"]), {"size": "small"})
+        legend.set_title(style.literal(predicted["curve"].attrs["columns"]))
+        legend.get_title().set_fontsize("small")
         return ax
     return style.tidy(ax)
 

@@ -28,9 +28,9 @@ def draw_roughness(roughness: xr.DataArray, caption: str, ax: Axes | None) -> Ax
         return ax
     x = style.positions(ax, times[0])
     ax.axhline(1.0, **style.GUIDE)
-    ax.plot(x, roughness, color=style.colour(0), linewidth=1.8, label=caption, gid="roughness")
+    ax.plot(x, roughness, color=style.colour(0), linewidth=1.8, gid="roughness")
     low, high = min(float(roughness.min()), 0.5), max(float(roughness.max()), 2.0)
-    ax.set(yscale="log", ylim=(low / 1.5, high * 1.5), ylabel=about)
+    ax.set(yscale="log", ylim=(low / 1.5, high * 1.5), ylabel=about, title=caption)
     ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter(NullFormatter())

@@ -123,8 +123,8 @@ def _variance(fit: Record, probe: Probe, calibrate: bool, level: int | None) -> 
     states, variation = fit.states(), fit.variation_if(calibrate)
     if level is None:
         found = sum(probe.variance(state.effect) for state in states) / len(states)
-        found += extra_variance(states[0], variation, probe) if variation else 0.0
-        return np.asarray(found * fit.scale**2)
+        extra = extra_variance(states[0], variation, probe) if variation else 0.0
+        return np.asarray((found + extra) * fit.scale**2)
     seen, z = seen_moments(fit) if variation else [], states[0].interpolation(probe.t)
     roots = (state.shared[level].root[: z.shape[1], : z.shape[1]] for state in states)
     at_sites = seen[level] if seen else sum(root @ root.T for root in roots) / len(states)

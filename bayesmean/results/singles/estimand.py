@@ -102,10 +102,9 @@ class CurveEstimand(Estimand):
             fit.need_effect('predict with target="curve"', ', or pass target="reading"')
         fit.need_smoothing("predict")
         shared = {each.name: getattr(fit.estimand, each.name) for each in fields(Estimand)}
-        labels = targets.labels
-        own = {"loadings": np.arange(len(labels))[:, None], "groups": labels}
-        own |= {"label": fit.schema.y_name, "predictor": Predictor(fit, targets, noisy)}
-        return CurveEstimand(**shared | own)
+        found = CurveEstimand(**shared, predictor=Predictor(fit, targets, noisy))
+        positions = np.arange(len(labels := targets.labels), dtype=np.float64)[:, None]
+        return replace(found, loadings=positions, groups=labels, label=fit.schema.y_name)
 
     @property
     def leading(self) -> dict[str, pd.Index]:
