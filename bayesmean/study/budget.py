@@ -49,19 +49,19 @@ class Budget:
         best = None
         for k, m, design in product(trials, readings, designs):
             each = self.cluster_cost + k * (self.curve_cost + m * self.reading_cost)
-            if best and best.cost <= _FEWEST_CURVES * each:
-                continue
-            forecast = pilot.forecast(m, design, k)
-            n = forecast and self._curves(forecast)
+            most = min(int(best.cost / each), MOST_CURVES) if best else MOST_CURVES
+            forecast = pilot.forecast(m, design, k) if most >= _FEWEST_CURVES else None
+            n = forecast and self._curves(forecast, most)
             if n and (best is None or n * each < best.cost):
                 best = Choice(n * each, n, k, m, design)
         return best
 
-    def _curves(self, forecast: Forecast) -> int | None:
-        """The fewest units that reach the target."""
-        counts = range(_FEWEST_CURVES, MOST_CURVES + 1)
-        first = bisect_left(counts, True, key=partial(self._reached, forecast))
-        return counts[first] if first < len(counts) else None
+    def _curves(self, forecast: Forecast, most: int) -> int | None:
+        """The fewest units that reach the target, if ``most`` do."""
+        if not self._reached(forecast, most):
+            return None
+        counts = range(_FEWEST_CURVES, most)
+        return _FEWEST_CURVES + bisect_left(counts, True, key=partial(self._reached, forecast))
 
     def _reached(self, forecast: Forecast, n: int) -> bool:
         # A few common times can give a band that is narrow only because they miss what lies

@@ -12,7 +12,7 @@ and the prior in what it did not. C is the one that the future fit is expected t
 C, about the estimate. Where along the curve the mean is rough comes from the pilot's posterior.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,7 @@ from bayesmean.study.schedules import Schedule, scattered, times
 
 #: Knots along each axis, by dimension: the first that the pilot's roughness allows is used.
 _SIDES = {1: (64, 128, 256, 512), 2: (14, 20, 28), 3: (7, 9)}
+_STEPS = 2  # studies that are worked out for each doubling of n
 _HEADROOM = 1000  # how many times finer than the pilot's variance the basis should resolve
 
 
@@ -162,23 +163,36 @@ class Forecast:
     moment: Floats
     parts: Floats
     others: Floats
+    _known: dict[float, Floats] = field(default_factory=dict)
 
     def at(self, n: int, prob: float) -> tuple[float, float]:
         """The expected squared error and half-width, both averaged over the domain."""
-        pilot, flat, eye = self.pilot, self.pilot.space.flat_size, np.eye(BLOCK)
-        if n * self.readings <= flat:
+        if n * self.readings <= self.pilot.space.flat_size:
             return np.inf, np.inf
-        prior, others, between = self._priors(n)
+        # Both are close to powers of n, so a search over n interpolates between a few studies.
+        step, past = divmod(_STEPS * np.log2(n), 1)
+        for own in {step, step + bool(past)} - self._known.keys():
+            self._known[own] = np.log(self._moments(2 ** (own / _STEPS)))
+        error, sd = np.exp((1 - past) * self._known[step] + past * self._known[step + bool(past)])
+        return float(error), float(stdtrit(n - 1, (1 + prob) / 2) * sd)
+
+    def _moments(self, n: float) -> tuple[float, float]:
+        """The squared error and the band's sd."""
+        pilot, flat, eye = self.pilot, self.pilot.space.flat_size, np.eye(BLOCK)
+        priors, between = self._priors(n)
         functions, moments, overlap, moment = self._blocks
-        a, units = blocked(n * self.information)[:, None], float(n)
+        a, units = blocked(n * self.information)[:, None], n
         if self.design == "independent":
             # Random times leave gaps, which cost about a reading for each degree of freedom.
-            edf = flat + np.einsum("bii->", np.linalg.solve(eye + prior * a, prior * a))
+            edf = flat + np.einsum("bii->", np.linalg.solve(eye + priors[0] * a, priors[0] * a))
             gaps = 1 + edf / (n * self.readings)
             a, units = a / gaps, n / gaps
-        variance, variances = (np.linalg.solve(eye + x * a, x) for x in (prior, others))
+        posteriors = np.linalg.solve(eye + priors * a, priors)
+        variance, likely, variances = posteriors[0], posteriors[1], posteriors[2:]
         moves = variances - variance
         band = (variances + moves @ (a.mT * moments * a + eye * a) @ moves).mean(axis=0)
+        # What no reading sees lies between the fit's knots, where it has the likely prior alone.
+        band = np.where(a * a.mT > 0, band, likely * (a + a.mT == 0))
         spread, noise = (
             ((x @ functions) * functions).sum(axis=(0, 1)) for x in (band, variance * a @ variance)
         )
@@ -190,7 +204,7 @@ class Forecast:
             noise + self.of_flat / units + pilot.remainder * pilot.local
         )
         sd = np.sqrt(spread + self.of_flat / units + between)
-        return float(error), float(stdtrit(n - 1, (1 + prob) / 2) * sd.mean())
+        return float(error), float(sd.mean())
 
     @cached_property
     def _blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -202,12 +216,12 @@ class Forecast:
         diagonal = np.einsum("bibj->bij", moment.reshape((len(moment), BLOCK) * 2))
         return blocked(self.values.T), diagonal, overlap, moment
 
-    def _priors(self, n: int) -> tuple[Floats, Floats, Floats]:
-        """The estimate's C, those that stand for its posterior, and what the basis leaves out."""
+    def _priors(self, n: float) -> tuple[Floats, Floats]:
+        """C for the estimate, the likely C, then others; and what the basis leaves out."""
         pilot, unit = self.pilot, np.eye(BLOCK) * blocked(1 / self.penalty)[:, None]
         if not self.parts.size:
             multiple = np.exp(-self._shift(n))
-            return multiple * unit, multiple * unit[None], multiple * pilot.remainder
+            return multiple * np.array([unit] * 3), multiple * pilot.remainder
         groups = pilot.solution.model.mean.groups
         scales = Scales(self.parts, blocked(n * self.information), self._blocks[1], groups)
         best, nodes = scales.posterior()
@@ -217,9 +231,10 @@ class Forecast:
         nodes = np.resize(nodes, (max(len(nodes), len(self.others)), len(best)))
         others = np.tensordot(nodes[:, 1:], self.parts[1:], 1)
         others += nodes[:, 0, None, None, None] * np.resize(self.others, others.shape)
-        return adapted if taken else plain, others, best[0] * pilot.remainder * pilot.local
+        priors = np.array([adapted if taken else plain, adapted, *others])
+        return priors, best[0] * pilot.remainder * pilot.local
 
-    def _shift(self, n: int) -> float:
+    def _shift(self, n: float) -> float:
         """The log of the future fit's penalty over the pilot's: the median of its posterior."""
         if not (self.information * self.penalty).any():
             return 0.0
@@ -228,7 +243,7 @@ class Forecast:
         reach = np.log(self.pilot.tau2 / (hyper.parameters[0].scale * hyper.scales.spread) ** 2)
         return fitted + self._spectrum(n, fitted).posterior(reach - fitted)[0]
 
-    def _spectrum(self, n: int, shift: float) -> Spectrum:
+    def _spectrum(self, n: float, shift: float) -> Spectrum:
         """The future fit's expected likelihood along lam, from this shift in its log."""
         seen = self.information * self.penalty > 0
         information, penalty = n * self.information[seen], np.exp(shift) * self.penalty[seen]
