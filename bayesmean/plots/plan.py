@@ -40,7 +40,8 @@ def plot_plan(
     xlabel = style.literal(f"{counted} per {unit}, {dim}")
     ax.set(xscale="log", yscale="log", xlabel=xlabel, ylabel=style.literal(title))
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 10 * low else "all"))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
     return style.tidy(ax)
