@@ -283,3 +283,15 @@ def test_plots_show_each_subject_among_its_trials():
 def test_bad_questions_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         example("crossed")[0].predict(**arguments)
+
+
+@pytest.mark.usefixtures("always_compress")
+def test_compressed_trials_are_close_to_the_textbook():
+    table = study(0, subjects=3, trials=2, m=150, times=np.linspace(0, 10, 400))
+    fit = fitted(table, cluster="subject")
+    assert fit._record.solution.layout.longest < 150
+    t = np.array([1.0, 4, 8])
+    estimate, covariance = Textbook(fit, table).at(over_time(table.query("trial == 3"), t))
+    found, sd = fit.predict(t, curves=3, calibrate=False).squeeze(), covariance.diagonal() ** 0.5
+    assert_allclose((found["estimate"] - estimate) / sd, 0, atol=0.05)
+    assert_allclose(found["sd"], sd, rtol=0.02)
