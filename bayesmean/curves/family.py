@@ -50,7 +50,7 @@ class Family:
     """Answers that are given the readings of all the members.
 
     Args:
-        asked: the positions of some members, or some of their units.
+        asked: the positions of some members of one group, or some of their units.
         seen: the second moments of each level's effects, where answers are corrected for them.
     """
 
@@ -62,8 +62,9 @@ class Family:
         variation: Variation | None,
         seen: Sequence[Floats],
     ) -> None:
-        self.state, self.members, self.asked = state, members, asked
-        layout, whole = state.layout, state.posterior.mean
+        layout, whole, self.members, self.asked = state.layout, state.posterior.mean, members, asked
+        self.group = members.loadings[:, : whole.groups].argmax(axis=1).tolist()
+        self.state = state if isinstance(asked, Asked) else state.in_group(self.group[asked[0]])
         used = members.loadings[:, : whole.groups].any(axis=0) | (not layout.separate)
         self.view = members.fitted.parents[-1][0] if members.fitted else used.argmax()
         used[self.view] = True
@@ -192,7 +193,8 @@ class _Version:
     def of_curves(
         self, probe: Probe, of_mean: list[Floats], z: Floats, across: dict[int, Floats]
     ) -> Iterator[Answer]:
-        own_variance = probe.variance(self.state.effect)
+        state = self.state.in_group(self.family.group[next(iter(across))])
+        own_variance = probe.variance(state.effect)
         for k, rows in zip(across, of_mean, strict=True):
             shares, whitened = self.family.members.crossed[k, None], self.whitened[k]
             values = rows @ self.of_mean + self._shared(k, z, shares)
@@ -201,11 +203,11 @@ class _Version:
                 yield estimate, variance + own_variance, correction
                 continue
             (whitener, misfit), own = whitened, self.family.designs[k]
-            gain = whitener @ (across[k] + probe.cross(self.state.effect, own.design.t))
+            gain = whitener @ (across[k] + probe.cross(state.effect, own.design.t))
             estimate, variance, correction = self._moments(probe, values - gain.T @ misfit)
             if self.variation:
                 corrector = VarianceCorrection.of_readings(
-                    self.state, self.variation, own.design, own.sizes
+                    state, self.variation, own.design, own.sizes
                 )
                 correction += corrector(Ragged.split(whitener.T @ gain, own.sizes), probe)[0]
             yield estimate, variance + own_variance - probe.product(gain.T, gain.T), correction
@@ -241,8 +243,9 @@ class _Version:
         shares = np.zeros((1, 0)) if design.crossed is None else np.eye(levels)[design.crossed]
         misfit = rows @ self.of_mean + self._shared(member, z, shares)
         misfit[:, 0] -= own.y
-        noise = np.diag(self.state.variances.sigma2 / design.weight)
-        covariance = self.state.effect(design.t[:, None], design.t) + between + noise
+        state = self.state.in_group(self.family.group[member])
+        noise = np.diag(state.variances.sigma2 / design.weight)
+        covariance = state.effect(design.t[:, None], design.t) + between + noise
         whitener = inverse_root(covariance)[0].T
         return whitener, whitener @ misfit
 
@@ -259,9 +262,10 @@ class _Version:
         out: list[tuple[Ints, Floats, Floats, Floats]] = []
         if matrices := self.family.members.fitted:
             for level, step in enumerate(self.state.posteriors(matrices)[0].steps):
-                count, width, _ = step.products.gram.shape
-                q, none = step.q, np.zeros((count, width - step.q, width - step.q))
-                offset, covariance = step.backward(none[:, :, :1], none)
+                (count, width, _), q = step.products.moment.shape, step.q
+                none = np.zeros((len(step.products.gram), width - q, width - q))
+                offset, by_kind = step.backward(np.zeros((count, width - q, 1)), none)
+                covariance = step.kinds.for_each(by_kind)
                 gain = step.forward(np.tile(np.eye(width, q), (count, 1, 1))).mT
                 numbers = numbers_in(matrices, level)
                 out.append((numbers, offset[:, :q, 0], gain, covariance[:, :q, :q]))

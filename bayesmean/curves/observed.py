@@ -95,11 +95,14 @@ class ObservedCurves:
             ]
         return [
             ObservedCurves(
-                [_Version(own, batch.parts[k], *latent) for own, batch, *latent in factored],
+                [
+                    _Version(own.in_group(part.group), batch.parts[k], *latent)
+                    for own, batch, *latent in factored
+                ],
                 variation,
                 effect_only,
             )
-            for k in range(len(asked.parts))
+            for k, part in enumerate(asked.parts)
         ]
 
     def answers(self, probe: Probe) -> Iterator[Answer]:

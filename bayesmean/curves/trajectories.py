@@ -138,7 +138,8 @@ class Trajectories:
 
         def fill(which: Ints) -> None:
             own = curves.take(which), loadings[which], self.variation
-            out.fill(which, self._mixed(lambda state: [NewCurves(state, *own)]))
+            at = int(group[which[0]]) if len(which) else 0
+            out.fill(which, self._mixed(lambda state: [NewCurves(state.in_group(at), *own)]))
 
         # A few curves at a time, and of one group, so that their joint posterior stays small.
         group = loadings[:, : self.states[0].posterior.mean.groups].argmax(axis=1)

@@ -9,6 +9,7 @@ where rho is how much the units of its group are seen to vary, as a multiple of 
 model's part fills what the residuals lack, and vanishes at every time as the units grow in number.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,6 +27,11 @@ from bayesmean.linalg.ragged import Ragged
 FEWEST_UNITS = 2.7
 _NOTHING = 1e-9  # a share of a variance that rounding can make
 
+_THIN_DESIGN = (
+    "The survey, or one of its groups, has fewer than two degrees of freedom (its sampling units "
+    "less their strata), so its band may be far too narrow. Merge strata, or groups."
+)
+
 
 @dataclass(frozen=True)
 class Meat:
@@ -35,10 +41,12 @@ class Meat:
         views: (views, k, k).
         support: (J,) the effective number of units behind each term of the mean: n for n equal
             ones, and near one for a covariate that sets a single unit apart.
+        units: for a survey, one more than the degrees of freedom of its whole design.
     """
 
     views: Floats
     support: Floats
+    units: int | None = None
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,10 @@ def _by_design(conditional: Conditional, directions: Floats) -> Meat:
     centred = scores - np.where(sizes > 1, totals[stratum] / sizes, scores.mean(axis=0))
     centred *= np.sqrt(sizes / (sizes - 1).clip(1))
     support = [1 + own.sum() - len(np.unique(stratum[own])) for own in bears.T > 0]
-    return Meat((centred.T @ centred)[None], np.array(support, dtype=np.float64))
+    if min(support[: conditional.likelihood.layout.model.mean.groups]) < FEWEST_UNITS:
+        warnings.warn(_THIN_DESIGN, RuntimeWarning, stacklevel=2)
+    units = 1 + len(stratum) - np.count_nonzero(counts)
+    return Meat((centred.T @ centred)[None], np.array(support, dtype=np.float64), int(units))
 
 
 def _of_sampling_units(
@@ -157,12 +168,11 @@ def _of_sampling_units(
         matrices, blocks = part.matrices, part.matrices.blocks
         assert blocks.units
         rows = Ragged.split(matrices.rows.times(np.eye(layout.width)[None]), matrices.sizes)
-        alpha = Ragged.split(matrices.per_row(part.quadratic(beta)[1].data), matrices.sizes)
-        loads = np.add.reduceat(
-            1.0 * (layout.loadings(blocks.design) != 0), offsets(blocks.sizes)[:-1]
-        )
-        unit = blocks.units.clusters[:, 0] if blocks.units.clusters.size else blocks.ids
-        found.append((unit, blocks.units.stratum, (alpha.T @ rows).stacked(), loads))
+        scores = (part.quadratic(beta)[1].T @ rows).stacked() * blocks.multiplier[:, None]
+        loads = np.add.reduceat(layout.loadings(blocks.design) != 0, offsets(blocks.sizes)[:-1])
+        block = np.arange(len(blocks.sizes)).repeat(blocks.widths)
+        unit = blocks.units.clusters[block, 0] if blocks.units.clusters.size else blocks.ids
+        found.append((unit, blocks.units.stratum[block], scores, 1.0 * loads[block]))
     unit, stratum, *values = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(unit, kind="stable")
     firsts = np.flatnonzero(np.diff(unit[order], prepend=-1))

@@ -18,6 +18,7 @@ MODELS = {
     "subjects": {"cluster": "subject"},
     "sites": {"cluster": ["site", "subject"], "group": "arm", "covariates": ["dose"]},
     "conditions": {"cluster": "subject", "group": "task"},
+    "unequal": {"cluster": "subject", "group": "task", "variances": "by group"},
     "crossed": {"cluster": "subject", "crossed": "word"},
     "only crossed": {"crossed": "word"},
 }
@@ -62,8 +63,9 @@ class Textbook:
         self.effects = dict(
             zip([*names, "trial"], [*variances.shared, variances.curve], strict=True)
         )
-        flat = self.flat(table)
-        covariance = self.kernel(table, table, None) + variances.sigma2 * np.eye(len(table))
+        self.ratios = np.ones((2, 2)) if variances.ratios is None else variances.ratios
+        flat, noise = self.flat(table), variances.sigma2 * self.ratios[0, table["task"]] ** 2
+        covariance = self.kernel(table, table, None) + np.diag(noise)
         self.system = block_diag(covariance, np.zeros((flat.shape[1],) * 2))
         self.system[: len(flat), len(flat) :], self.system[len(flat) :, : len(flat)] = flat, flat.T
         self.y = solution.standard.values(table["y"].to_numpy())
@@ -85,6 +87,8 @@ class Textbook:
         for name in self.effects.keys() & (parts or self.effects):
             columns = name.split(":")
             same = (a[columns].to_numpy()[:, None] == b[columns].to_numpy()).all(axis=2)
+            if name == "trial":
+                same = same * np.outer(self.ratios[1, a["task"]], self.ratios[1, b["task"]])
             total = total + same * self.effects[name](s[:, None], t)
         return total
 
@@ -145,7 +149,7 @@ def test_the_mean_curve_of_a_unit(name, level, label, parts):
     )
 
 
-@pytest.mark.parametrize("name", list(MODELS)[:4])
+@pytest.mark.parametrize("name", list(MODELS)[:5])
 @pytest.mark.parametrize(
     "subjects", [[2, 2, 2], [50, 50, 50]], ids=["a known subject", "a new subject"]
 )
@@ -160,7 +164,7 @@ def test_new_trials_inform_each_other(name, subjects):
     found = fit.predict(TIMES, new=new, calibrate=False)
     for trial, rows in new.groupby("trial"):
         assert_matches(found.sel(curve=trial), joint.at(over_time(rows)))
-    if name != "conditions":
+    if name not in ("conditions", "unequal"):
         rows = over_time(new).assign(dose=new["dose"].mean())
         own = fit.predict(TIMES, new=new, level="subject", calibrate=False).squeeze()
         assert_matches(own, joint.at(rows, ["mean", "site", "subject"]))

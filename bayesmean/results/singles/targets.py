@@ -151,8 +151,11 @@ class NewTargets:
         question = replace(question, variation=None) if units else question
         member = units.first[which] if units else which
         outer = self._numbers[:, -1] if self._numbers.size else np.arange(self.frame.n)
-        for cluster in np.unique(outer[member]):
-            ids, own = np.flatnonzero(outer == cluster), np.flatnonzero(outer[member] == cluster)
+        group = self._loadings[member, : self.fit.solution.model.mean.groups].argmax(axis=1)
+        keys = np.column_stack([outer[member], group])  # the groups' variances may differ
+        for key in np.unique(keys, axis=0):
+            cluster, own = key[0], np.flatnonzero((keys == key).all(axis=1))
+            ids = np.flatnonzero(outer == cluster)
             asked: Ints | Asked = np.searchsorted(ids, member[own])
             if units:
                 numbers = self._numbers[member[own], units.level]
