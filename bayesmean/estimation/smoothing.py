@@ -22,10 +22,10 @@ from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
 
 FEW_READINGS = 400  # up to which a fit can end on the interpolant by chance
-_FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
+FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
 #: Its priors keep each part of an adaptive prior off zero, which costs about 7 in deviance where
 #: the mean is straight. It is taken once it has made up for all but this much.
-_UNNEEDED = 2.0
+UNNEEDED = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def by_marginal_likelihood(
         found = off_the_interpolant(found)
         plain = loose.with_prior(found.best)
     flexible, multiple = None, best_multiple(plain) if rescale else 1.0
-    if lattice and len(likelihood.plain[0].root) >= _FEWEST_WIGGLES:
+    if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, multiple)[0]
         flexible = adapt(plain, likely, lattice, before)
     if flexible:
         search, best = flexible
         wider = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
         varies = search.step or search.features.warp.any()
-        if varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + _UNNEEDED:
+        if varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + UNNEEDED:
             return _rescaled(wider, rescale)
     if (broad := floored(loose, found)) is not found:
         found, plain = broad, loose.with_prior(broad.best)
