@@ -12,6 +12,7 @@ from bayesmean.data.batches import batches
 from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
 from bayesmean.engine.likelihood import Likelihood
+from bayesmean.estimation.family_options import check_options, weights_of
 from bayesmean.estimation.independence import CollinearError
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.problem import Problem
@@ -19,6 +20,7 @@ from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, densely, estimate
 from bayesmean.estimation.specification import Options, specify
 from bayesmean.model.effects import CurveEffect
+from bayesmean.model.families import FamilyName, family_named
 from bayesmean.results.fit import Fit
 from bayesmean.results.record import Record
 from bayesmean.storage.saved import Saved
@@ -32,6 +34,9 @@ def fit(
     curve: Any = REQUIRED,
     cluster: Any = None,
     crossed: Any = None,
+    family: FamilyName = "gaussian",
+    trials: Any = None,
+    exposure: Any = None,
     order: int = 2,
     lam: Lam = "ml",
     curve_effect: CurveEffect | Literal["auto"] | None = "auto",
@@ -65,6 +70,10 @@ def fit(
         cluster: the column whose levels hold several curves, such as the subject of each trial,
             or a list of them, outermost first. Each level gets an effect like the curves' own.
         crossed: a column that is crossed with the clusters, such as the word that each says.
+        family: "binomial" for yes/no readings, "poisson" for counts, "gamma" for positive amounts.
+            The answer is still the mean of the curves, and its band stays in the possible range.
+        trials: for "binomial", out of how many each reading counts. The mean is per trial.
+        exposure: for "poisson", the time or size behind each count. The mean is per unit of it.
         order: r, from 1 to 4. The penalty is on the r-th derivative, so 2 is a cubic spline.
         lam: the smoothing parameter: "ml" (marginal likelihood), "cv" (leave one curve out),
             "gcv", or a number, which is the paper's lambda for time rescaled to [0, 1].
@@ -91,7 +100,11 @@ def fit(
     Raises:
         ConvergenceError: if the search for the hyperparameters fails.
     """
-    options = Options(order, lam, curve_effect, adaptive, noise, solver, transform)
+    options = Options(
+        order, lam, curve_effect, adaptive, noise, solver, transform, family_named(family)
+    )
+    check_options(options)
+    weights = weights_of(options.family, weights, trials=trials, exposure=exposure)
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
     columns |= dict(
         cluster=cluster, crossed=crossed, sampling_weights=sampling_weights, strata=strata
@@ -102,7 +115,7 @@ def fit(
 
 
 def _in_memory(data: Any, arguments: dict[str, Any], options: Options) -> Record:
-    frame = transformed(read(data, **arguments), options.transform)
+    frame = transformed(read(data, **arguments), options.transform, options.family)
     if options.solver == "dense" and frame.size > MOST_READINGS:
         raise ValueError(
             f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
@@ -121,7 +134,7 @@ def _on_dask(data: Any, arguments: dict[str, Any], options: Options) -> Record:
 
     if options.solver == "dense" or options.noise == "varying":
         refuse_dask('solver="dense"' if options.solver == "dense" else 'noise="varying"')
-    remote, spread = read_spread(data, arguments, options.transform)
+    remote, spread = read_spread(data, arguments, options.transform, options.family)
     problem = specify(options, remote.schema, remote.n, spread)
     solution, likelihood = _solve(problem, remote.schema, options.lam, state_space=False)
     (state,) = State.all_of(solution, solution)

@@ -62,6 +62,8 @@ class Schema:
         nest: whether the ids of outermost clusters start again in each stratum, so that a
             cluster's label begins with its stratum.
         transform: "log" if the readings are held as their logarithms.
+        family: the name of the readings' family. Trials or exposures are held as the weights,
+            and the readings are then held per trial or per unit of exposure.
     """
 
     axes: tuple[Axis, ...]
@@ -83,6 +85,7 @@ class Schema:
     strata: pd.Index | None = None
     nest: bool = False
     transform: str | None = None
+    family: str = "gaussian"
 
     def __post_init__(self) -> None:
         for key, one in [("curve_names", self.curve_name), ("group_names", self.group_name)]:

@@ -14,6 +14,7 @@ from bayesmean.estimation.descriptives import Descriptives, describe
 from bayesmean.estimation.problem import SHARED_KNOTS, Problem, separable
 from bayesmean.estimation.solve import Lam
 from bayesmean.model.effects import CurveEffect, default_effect
+from bayesmean.model.families import GAUSSIAN, Family
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Level, Model
 
@@ -32,6 +33,7 @@ class Options:
     noise: Literal["constant", "varying"] = "constant"
     solver: Literal["auto", "dense"] = "auto"
     transform: Literal["log"] | None = None
+    family: Family = GAUSSIAN
 
     def __post_init__(self) -> None:
         lam: object = self.lam
@@ -116,7 +118,9 @@ def _model(options: Options, schema: Schema, mean: Mean, n: int, found: Descript
     adaptive = (
         random and options.lam == "ml" if options.adaptive == "auto" else bool(options.adaptive)
     )
-    return Model(mean, effect, tuple(levels), by_condition, crossed, surveyed, adaptive)
+    return Model(
+        mean, effect, tuple(levels), by_condition, crossed, surveyed, adaptive, options.family
+    )
 
 
 def _check_units(schema: Schema, n: int, found: Descriptives, surveyed: bool) -> None:

@@ -6,6 +6,7 @@ y = g(t) + the effects of its clusters + that of its crossed level + u(t) + nois
 from dataclasses import dataclass
 
 from bayesmean.model.effects import CurveEffect
+from bayesmean.model.families import GAUSSIAN, Family
 from bayesmean.model.mean import Mean
 
 
@@ -29,6 +30,7 @@ class Model:
         crossed: a factor that is crossed with the curves and their clusters.
         design_based: whether the curves are a survey's, whose design gives the band.
         adaptive: whether the mean's prior may depart from the kernel (10) with one lam.
+        family: the kind of reading. Under a link, the above describes its working readings.
     """
 
     mean: Mean
@@ -38,6 +40,7 @@ class Model:
     crossed: Level | None = None
     design_based: bool = False
     adaptive: bool = False
+    family: Family = GAUSSIAN
 
     @property
     def shared(self) -> tuple[Level, ...]:

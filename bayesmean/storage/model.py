@@ -8,6 +8,7 @@ from bayesmean.basis.thin_plate import ThinPlateBasis
 from bayesmean.data import Schema
 from bayesmean.model.adaptation import Adaptation, Lattice
 from bayesmean.model.effects import CurveEffect, Matern, Polynomial, Spline, Sum
+from bayesmean.model.families import FAMILIES
 from bayesmean.model.kernels import SplinePrior
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Level, Model
@@ -48,6 +49,7 @@ def read(stored: dict[str, Any], schema: Schema) -> Model:
         stored["crossed"] and _level(stored["crossed"]),
         stored["design_based"],
         stored["adaptive"],
+        FAMILIES[schema.family],
     )
 
 

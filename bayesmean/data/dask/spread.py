@@ -27,7 +27,7 @@ from bayesmean.data.readers.long import Long
 from bayesmean.data.readers.matrix import Matrix
 from bayesmean.data.readers.reading import find
 from bayesmean.data.remote import RemoteFrame
-from bayesmean.data.transform import transformed
+from bayesmean.data.transform import Range, transformed
 
 _Part = TypeVar("_Part", Curves, Panel)
 
@@ -60,15 +60,15 @@ class Tally:
 
 
 def read_spread(
-    data: Any, arguments: dict[str, Any], transform: str | None = None
+    data: Any, arguments: dict[str, Any], transform: str | None, family: Range
 ) -> tuple[RemoteFrame, Partitions[Batch]]:
     """What `read` and `batches` give, for a Dask DataFrame or a Dask-backed DataArray."""
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    provisional = replace(provisional, transform=transform)
+    provisional = replace(provisional, transform=transform, family=family.name)
     regrouped = chunks.regrouped(provisional.nest)
-    held = OnDask[Any](regrouped, (found, partial(_read, provisional))).keep()
+    held = OnDask[Any](regrouped, (found, partial(_read, provisional, family))).keep()
     frames, tallies = OnDask[ModelFrame](held.pieces, (itemgetter(0),)), held.map(_tally).gather()
     n, size, dropped = np.sum([(t.n, t.size, t.dropped) for t in tallies], axis=0).tolist()
     schema = _settled(provisional, tallies, n, size)
@@ -117,10 +117,10 @@ def _outline(found: Long | Matrix) -> Outline:
     return Outline.of(found.request, *found.in_use())
 
 
-def _read(schema: Schema, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
+def _read(schema: Schema, family: Range, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
     frame, doubts = found.read(schema)
     frame = replace(frame, source_rows=None, row_labels=None)
-    return transformed(frame, schema.transform), doubts
+    return transformed(frame, schema.transform, family), doubts
 
 
 def _tally(chunk: tuple[ModelFrame, Doubts]) -> Tally:

@@ -12,6 +12,7 @@ from bayesmean.data import ModelFrame, Schema
 from bayesmean.data.lookup import Lookup
 from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
+from bayesmean.model.families import FAMILIES
 
 
 def chosen(frame: ModelFrame, labels: Any) -> ModelFrame:
@@ -65,7 +66,7 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
             f"new lacks the columns {absent}. Readings need their time, value, group and "
             "covariates, under the names that the fit has for them."
         )
-    frame = transformed(schema.encode(new), schema.transform)
+    frame = transformed(schema.encode(new), schema.transform, FAMILIES[schema.family])
     if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "
