@@ -9,6 +9,7 @@ from bayesmean.curves.state import State
 from bayesmean.curves.variation import Variation
 from bayesmean.data import REQUIRED, ModelFrame, Schema, on_dask, read, refuse_dask
 from bayesmean.data.batches import batches
+from bayesmean.data.censoring import with_censoring
 from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
 from bayesmean.engine.likelihood import Likelihood
@@ -19,6 +20,9 @@ from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, densely, estimate
 from bayesmean.estimation.specification import Options, specify
+from bayesmean.latent.options import check_propagated, propagated
+from bayesmean.latent.problem import LatentProblem
+from bayesmean.latent.solve import estimate_latent
 from bayesmean.model.effects import CurveEffect
 from bayesmean.model.families import FamilyName, family_named
 from bayesmean.results.fit import Fit
@@ -37,6 +41,7 @@ def fit(
     family: FamilyName = "gaussian",
     trials: Any = None,
     exposure: Any = None,
+    censored: Any = None,
     order: int = 2,
     lam: Lam = "ml",
     curve_effect: CurveEffect | Literal["auto"] | None = "auto",
@@ -72,8 +77,11 @@ def fit(
         crossed: a column that is crossed with the clusters, such as the word that each says.
         family: "binomial" for yes/no readings, "poisson" for counts, "gamma" for positive amounts.
             The answer is still the mean of the curves, and its band stays in the possible range.
+            "student" has heavy-tailed noise, for a mean that ignores outlying readings.
         trials: for "binomial", out of how many each reading counts. The mean is per trial.
         exposure: for "poisson", the time or size behind each count. The mean is per unit of it.
+        censored: marks the rows of long data whose ``y`` is only a limit: True or "left" where the
+            reading lies below it, "right" where it lies above, and False or "none" elsewhere.
         order: r, from 1 to 4. The penalty is on the r-th derivative, so 2 is a cubic spline.
         lam: the smoothing parameter: "ml" (marginal likelihood), "cv" (leave one curve out),
             "gcv", or a number, which is the paper's lambda for time rescaled to [0, 1].
@@ -111,11 +119,15 @@ def fit(
     )
     arguments = columns | {"domain": domain, "period": period}
     with task("Fitting"):
-        return Fit._of((_on_dask if on_dask(data) else _in_memory)(data, arguments, options))
+        fitted = _on_dask if on_dask(data) else _in_memory
+        return Fit._of(fitted(data, arguments, options, censored))
 
 
-def _in_memory(data: Any, arguments: dict[str, Any], options: Options) -> Record:
+def _in_memory(data: Any, arguments: dict[str, Any], options: Options, censored: Any) -> Record:
     frame = transformed(read(data, **arguments), options.transform, options.family)
+    frame = with_censoring(frame, data, censored)
+    if propagated(frame.schema):
+        return _by_propagation(frame, options)
     if options.solver == "dense" and frame.size > MOST_READINGS:
         raise ValueError(
             f'solver="dense" takes at most {MOST_READINGS:,} readings, and these data have '
@@ -129,9 +141,22 @@ def _in_memory(data: Any, arguments: dict[str, Any], options: Options) -> Record
     return Record.of(Saved(kept.frame, solution, options.lam, shape), kept)
 
 
-def _on_dask(data: Any, arguments: dict[str, Any], options: Options) -> Record:
+def _by_propagation(frame: ModelFrame, options: Options) -> Record:
+    problem = specify(options, frame.schema, frame.n, batches(frame))
+    check_propagated(options, frame.schema, problem.model)
+    lam = None if isinstance(options.lam, str) else options.lam
+    try:
+        solution = estimate_latent(LatentProblem.of_frame(problem, frame), lam)
+    except CollinearError as error:
+        raise ValueError(_collinear(frame.schema, options.order, error.terms)) from None
+    return Record.of(Saved(frame, solution, options.lam))
+
+
+def _on_dask(data: Any, arguments: dict[str, Any], options: Options, censored: Any) -> Record:
     from bayesmean.data.dask.spread import read_spread
 
+    if censored is not None or options.family.name == "student":
+        refuse_dask('family="student"' if censored is None else "`censored`")
     if options.solver == "dense" or options.noise == "varying":
         refuse_dask('solver="dense"' if options.solver == "dense" else 'noise="varying"')
     remote, spread = read_spread(data, arguments, options.transform, options.family)

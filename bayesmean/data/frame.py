@@ -64,6 +64,7 @@ class Schema:
         transform: "log" if the readings are held as their logarithms.
         family: the name of the readings' family. Trials or exposures are held as the weights,
             and the readings are then held per trial or per unit of exposure.
+        censored_name: the name of the marks of censored readings, if there are any.
     """
 
     axes: tuple[Axis, ...]
@@ -86,6 +87,7 @@ class Schema:
     nest: bool = False
     transform: str | None = None
     family: str = "gaussian"
+    censored_name: str | None = None
 
     def __post_init__(self) -> None:
         for key, one in [("curve_names", self.curve_name), ("group_names", self.group_name)]:
@@ -276,6 +278,7 @@ class ModelFrame:
         borrowed: a matrix that is still the caller's, and its `checksum` when it was read.
         units: (n,) the units of all curves by id, those without readings too, if they have any.
         cluster_labels: for each level, the labels in which the units' clusters are positions.
+        censored: (N,) -1 or 1 where a reading of `curves` lies below or above its value, else 0.
     """
 
     schema: Schema
@@ -288,6 +291,7 @@ class ModelFrame:
     borrowed: tuple[NDArray[Any], int] | None = None
     units: Units | None = None
     cluster_labels: tuple[pd.Index, ...] = ()
+    censored: Ints | None = None
 
     @property
     def n(self) -> int:

@@ -12,7 +12,7 @@ from scipy.special import gammaln, xlogy
 
 from bayesmean._types import Bools, Floats
 
-FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson", "gamma"]
+FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson", "gamma", "student"]
 
 _WHOLE = 1e-9  # the relative rounding error that a whole number may carry
 
@@ -26,6 +26,7 @@ class Family:
         size_argument: the argument of `bayesmean.fit` that gives each reading's size, if any.
         expected: the range in words.
         bounds: the ends of the mean's range.
+        freedom: the degrees of freedom of the noise, without a link.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -33,6 +34,7 @@ class Family:
     size_argument: ClassVar[str | None] = None
     expected: ClassVar[str] = "finite numbers"
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    freedom: ClassVar[float] = np.inf
 
     def outside(self, reading: Floats, size: Floats) -> Bools:
         """Which readings, as the user gives them, the family cannot produce."""
@@ -99,8 +101,19 @@ class Gamma(Family):
         return np.asarray(shape * (np.log(shape) + gap - np.exp(gap)) - np.log(y) - gammaln(shape))
 
 
+class Student(Family):
+    """Readings with heavy-tailed noise, whose squared scale is the dispersion."""
+
+    name, freedom = "student", 4.0
+
+    def log_density(self, y: Floats, eta: Floats, size: Floats, dispersion: float = 1.0) -> Floats:
+        spread, half = self.freedom * dispersion / size, (self.freedom + 1) / 2
+        constant = gammaln(half) - gammaln(half - 0.5) - np.log(np.pi * spread) / 2
+        return np.asarray(constant - half * np.log1p((y - eta) ** 2 / spread))
+
+
 GAUSSIAN = Family()
-FAMILIES = {family.name: family for family in (GAUSSIAN, Binomial(), Poisson(), Gamma())}
+FAMILIES = {each.name: each for each in (GAUSSIAN, Binomial(), Poisson(), Gamma(), Student())}
 
 
 def family_named(name: object) -> Family:

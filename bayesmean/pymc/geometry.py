@@ -44,7 +44,7 @@ class Geometry:
             marginal = Marginal(priors, likelihood, fit.penalties, cut)
             return Geometry._at_mode(marginal, solution.theta, solution.descriptives.gap(0.5))
 
-        return refine(problem, on, Geometry._at_centre, solution.basis)
+        return refine(problem, on, Geometry.at_centre, solution.basis)
 
     @staticmethod
     def _at_mode(marginal: Marginal, theta: Floats, gap: float) -> "Geometry":
@@ -82,7 +82,7 @@ class Geometry:
         chart = self.chart.refitted(z[acceptance >= min(_STUCK, float(np.median(acceptance)))])
         return replace(self, chart=chart), np.array([chart.z(self.chart.u(x)) for x in z[:, -1]])
 
-    def _at_centre(self) -> Conditional:
+    def at_centre(self) -> Conditional:
         return self.marginal.likelihood.at(self.theta(np.zeros(self.size)), self.marginal.penalties)
 
 

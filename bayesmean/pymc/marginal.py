@@ -65,7 +65,7 @@ class Marginal:
             ]
             sigma = values[priors.hyper.sigma] / priors.tau_units[0]
             for k, suffix in enumerate(priors.suffixes):
-                if not priors.as_lam[k]:
+                if not priors.as_lam[k] and f"lam{suffix}" not in priors.unused:
                     ratio = sigma * priors.tau_units[k] / values[k]
                     pm.Deterministic(f"lam{suffix}", ratio**2 / priors.size)
             floors = np.array([0.0 if entry.positive else entry.unit for entry in priors.entries])

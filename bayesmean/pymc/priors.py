@@ -22,6 +22,8 @@ from bayesmean.model.hyperparameters import Hyperparameters
 from bayesmean.model.parameters import Parameter
 from bayesmean.pymc.mode import uncompiled
 
+_DISTRIBUTIONS = pm.Continuous, pm.Truncated.rv_type, pm.Mixture.rv_type
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -79,6 +81,7 @@ class Priors:
         tau_units: (lams,) the unit of each tau.
         suffixes: what follows "lam" and "tau" in each one's name.
         as_lam: (lams,) whether each spline's entry is its lam.
+        unused: the names that have no meaning in this model.
     """
 
     hyper: Hyperparameters
@@ -87,6 +90,7 @@ class Priors:
     tau_units: Floats
     suffixes: tuple[str, ...]
     as_lam: Bools
+    unused: tuple[str, ...] = ()
 
     @staticmethod
     def default(solution: Solution, schema: Schema) -> "Priors":
@@ -107,11 +111,17 @@ class Priors:
         size, as_lam = solution.descriptives.size, np.zeros(hyper.sigma, dtype=bool)
         return Priors(hyper, size, tuple(entries), units, suffixes, as_lam)
 
+    def under_link(self, has_sigma: bool) -> "Priors":
+        """For readings whose noise comes from their family, so that no lam relates tau to it."""
+        idle = {} if has_sigma else {"sigma": self.entries[self.hyper.sigma].unit}
+        return replace(self.replaced(idle), unused=(*(f"lam{x}" for x in self.suffixes), *idle))
+
     def replaced(self, given: Mapping[str, Any]) -> "Priors":
         """These priors with some replaced by PyMC distributions or by fixed values."""
         entries, as_lam = list(self.entries), self.as_lam.copy()
         places = {entry.name: k for k, entry in enumerate(entries)}
         places |= {f"lam{suffix}": k for k, suffix in enumerate(self.suffixes)}
+        places = {name: k for name, k in places.items() if name not in self.unused}
         for name, prior in given.items():
             if name not in places:
                 raise ValueError(f"priors has {name!r}, but this fit has only {list(places)}.")
@@ -164,11 +174,19 @@ class Priors:
         ]
         return np.array([self.theta(values)[0] for values in np.column_stack(columns)])
 
+    def log_densities(self, thetas: Floats) -> dict[str, Floats]:
+        """The log prior density of each free hyperparameter, in its own units."""
+        values = np.moveaxis(self.values(thetas), -1, 0)
+        free = {x.name: (x, own) for x, own in zip(self.entries, values, strict=True) if not x.fixed}
+        with uncompiled():
+            logs = [pm.logp(entry.distribution(), own) for entry, own in free.values()]
+            return dict(zip(free, pm.compile([], logs)() if logs else [], strict=True))
+
     def table(self, theta: Floats) -> pd.DataFrame:
         """Each hyperparameter's prior, beside its value at the fitted theta."""
         names = pd.Index([entry.name for entry in self.entries])
         columns = {"prior": list(map(str, self.entries)), "fitted": self.values(theta)}
-        return pd.DataFrame(columns, names)
+        return pd.DataFrame(columns, names)[~names.isin(self.unused)]
 
 
 @njit(cache=True, error_model="numpy")
@@ -210,7 +228,8 @@ def _checked(entry: Prior, prior: Any) -> Any:
         return float(prior)
     if not (
         isinstance(prior, TensorVariable)
-        and isinstance(getattr(prior.owner, "op", None), pm.Continuous)
+        and isinstance(getattr(prior.owner, "op", None), _DISTRIBUTIONS)
+        and prior.dtype.startswith("float")
         and prior.ndim == 0
     ):
         raise TypeError(

@@ -28,7 +28,7 @@ def variables(priors: Priors, thetas: Floats) -> xr.Dataset:
     for prefix, own in zip(prefixes, hyper.of_effects, strict=True):
         if factor[own].any():
             out.update(_polynomial(f"{prefix}polynomial", values[..., own][..., factor[own]]))
-    return out
+    return out.drop_vars(priors.unused)
 
 
 def _polynomial(name: str, entries: Floats) -> xr.Dataset:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.model.effects import CurveEffect
-from bayesmean.results import covariates, planning, sampling, saving, showing
+from bayesmean.results import covariates, planning, sampling, saving, showing, subject_level
 from bayesmean.results.estimate import Contrast, Estimate
 from bayesmean.results.planning import Designs
 from bayesmean.results.record import Record
@@ -178,7 +178,8 @@ class Fit(Estimate):
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
-        return predicting.predict(self._record, t, new, target, prob, curves, calibrate)
+        own = subject_level.of(self._record, "predict", target)
+        return predicting.predict(own, t, new, target, prob, curves, calibrate)
 
     def plot_curves(
         self,
@@ -190,7 +191,8 @@ class Fit(Estimate):
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Draw what `predict` gives, with the readings. By default, for the first three curves."""
-        return predicting.plot_curves(self._record, t, new, target, prob, curves, ax)
+        own = subject_level.of(self._record, "plot_curves", target)
+        return predicting.plot_curves(own, t, new, target, prob, curves, ax)
 
     def covariance(self, t: Any = None, calibrate: bool = True) -> xr.DataArray:
         """The covariance of a curve's departures from the mean, without noise, in units of y².
@@ -202,11 +204,11 @@ class Fit(Estimate):
             calibrate: True follows the curves as far as their readings tell, and so is the sample
                 covariance of dense ones. False gives the curve effect's own covariance.
         """
-        return predicting.covariance(self._record, t, calibrate)
+        return predicting.covariance(subject_level.of(self._record, "covariance"), t, calibrate)
 
     def plot_covariance(self, t: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `covariance` as a heat map."""
-        return predicting.plot_covariance(self._record, t, ax)
+        return predicting.plot_covariance(subject_level.of(self._record, "plot_covariance"), t, ax)
 
     def components(self, k: int | None = None) -> xr.Dataset:
         """The principal components of `covariance`, and each curve's scores on them.
@@ -221,11 +223,11 @@ class Fit(Estimate):
             ``function`` over ``component`` and ``t``; each one's ``variance`` and its ``share``
             of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
         """
-        return predicting.components(self._record, k)
+        return predicting.components(subject_level.of(self._record, "components"), k)
 
     def plot_components(self, k: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw how a curve departs from the mean at a score of one sd on each of `components`."""
-        return predicting.plot_components(self._record, k, ax)
+        return predicting.plot_components(subject_level.of(self._record, "plot_components"), k, ax)
 
     def residuals(self) -> pd.DataFrame:
         """What the fit leaves of each reading.
@@ -238,7 +240,7 @@ class Fit(Estimate):
             ``mean`` and ``trajectory``; the ``residual`` from the trajectory; and that residual
             ``standardised``, which is standard normal where the model holds.
         """
-        return checking.residuals(self._record)
+        return subject_level.residuals(self._record)
 
     def outliers(self) -> pd.DataFrame:
         """How unusual each curve is under the model, the most unusual first.
@@ -250,7 +252,7 @@ class Fit(Estimate):
             ``outlying``, which means a p-value below 0.05 / n. Without a curve effect there is
             only the scatter, about the mean.
         """
-        return checking.outliers(self._record)
+        return checking.outliers(subject_level.gaussian(self._record, "outliers"))
 
     def noise_sd(self, t: Any = None) -> xr.DataArray:
         """The standard deviation of the noise in a reading of average weight, over ``t``.
@@ -264,7 +266,7 @@ class Fit(Estimate):
 
         Lines and bins summarise all readings. Of large data only a sample is drawn beneath them.
         """
-        return checking.plot_diagnostics(self._record)
+        return checking.plot_diagnostics(subject_level.gaussian(self._record, "plot_diagnostics"))
 
     def priors(self, priors: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """The priors that `sample` uses, with each hyperparameter's fitted value, in your units."""
@@ -287,7 +289,7 @@ class Fit(Estimate):
         t: Any = None,
         priors: Mapping[str, Any] | None = None,
         predictive: bool = False,
-        log_likelihood: bool = True,
+        log_likelihood: bool | Literal["reading"] = True,
         cores: int | None = None,
         target_accept: float | None = None,
         nuts_sampler: Literal["pymc", "nutpie"] = "pymc",
@@ -308,7 +310,8 @@ class Fit(Estimate):
                 ``pm.HalfNormal.dist(2)``, or a number to fix it. "lam" may stand in for "tau".
             predictive: also draw new curves at the observed times, as ``posterior_predictive``.
             log_likelihood: whether to keep each curve's density given all the others, with
-                which `az.loo` and `az.compare` leave out one curve at a time.
+                which `az.loo` and `az.compare` leave out one curve at a time. "reading" leaves
+                out single readings, in ``posterior_predictive`` too, as `az.loo_pit` needs.
             cores: processes for the chains. By default all that there are where processes are
                 forked, and otherwise one.
             target_accept: by default 0.8, and 0.98 once that has given a divergence.

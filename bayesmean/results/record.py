@@ -14,6 +14,8 @@ from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.noise_shape import NoiseShape
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam
+from bayesmean.latent.options import propagated
+from bayesmean.latent.subjects import Subjects
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results.estimand import Estimand
 from bayesmean.storage.saved import Saved
@@ -89,8 +91,13 @@ class Record:
 
     def kept(self, purpose: str) -> Kept:
         """All the readings, laid out."""
-        found: Kept = self.memo.setdefault("kept", Kept(self.whole(purpose), self.solution))
+        kind = Subjects if propagated(self.schema) else Kept
+        found: Kept = self.memo.setdefault("kept", kind(self.whole(purpose), self.solution))
         return found
+
+    def as_gaussian(self, new: ModelFrame) -> ModelFrame:
+        """New subjects, with the normal readings that stand for theirs."""
+        return new
 
     def log_likelihood(self, deviance: Floats | float) -> Floats:
         """The log likelihood of y, from the deviance of standardised y."""

@@ -1,6 +1,10 @@
-"""A fit in PyMC: its priors, its model and its draws."""
+"""A fit in PyMC: its priors, its model and its draws.
+
+Where readings are not Gaussian given their curve, all of it is of the subject-level model.
+"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,39 +14,42 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._runtime import progress_shown, task
-from bayesmean._types import Floats
 from bayesmean.basis.knots import basis_on
-from bayesmean.curves.replicates import by_id_and_time, replicates
-from bayesmean.data import ModelFrame
-from bayesmean.engine.held_out import held_out_densities
-from bayesmean.engine.likelihood import Conditional
+from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.sampled import Sampled
-from bayesmean.results.comparing import per_unit
-from bayesmean.results.grid import NO_POINTS, Grid
+from bayesmean.latent.marginal_mean import marginal_mean, variance_of_f
+from bayesmean.latent.subjects import Subjects
+from bayesmean.model.mean import Query
+from bayesmean.results import drawn, subject_level
+from bayesmean.results.bands import summarised
+from bayesmean.results.grid import Grid
 from bayesmean.results.idata import DRAWS, inference_data
 from bayesmean.results.record import Record
-from bayesmean.uncertainty.distributions import Draws
 
 if TYPE_CHECKING:
     from bayesmean.pymc.priors import Priors
 
 Seed = int | np.random.Generator | None
 
+_AGREEMENT = 0.999  # the level of the band within which a subject-level model's mean must lie
+
 
 def priors(fit: Record, priors: Mapping[str, Any] | None) -> pd.DataFrame:
-    return _priors(fit, priors).table(fit.solution.theta)
+    fit = _sampled(fit)
+    return priors_of(fit, priors).table(fit.solution.theta)
 
 
 def model(fit: Record, priors: Mapping[str, Any] | None) -> Any:
     from bayesmean.pymc.geometry import Geometry
 
+    fit = _sampled(fit)
     with task("Building the model"):
-        geometry = Geometry.of(fit.kept("model"), _priors(fit, priors))
+        geometry = Geometry.of(fit.kept("model"), priors_of(fit, priors))
     return geometry.marginal.model()
 
 
 def sample(
-    fit: Record,
+    exact: Record,
     draws: int | None,
     tune: int,
     chains: int,
@@ -50,7 +57,7 @@ def sample(
     t: Any,
     priors: Mapping[str, Any] | None,
     predictive: bool,
-    log_likelihood: bool,
+    log_likelihood: bool | Literal["reading"],
     cores: int | None,
     target_accept: float | None,
     nuts_sampler: Literal["pymc", "nutpie"],
@@ -60,43 +67,37 @@ def sample(
     from bayesmean.pymc.variables import variables
 
     settings = Settings(draws, tune, chains, cores, target_accept, nuts_sampler)
-    chosen, grid, rng = _priors(fit, priors), _joint_grid(fit, t), np.random.default_rng(seed)
-    solution = fit.solution
+    if log_likelihood not in (True, False, "reading"):
+        raise ValueError(f'log_likelihood must be True, False or "reading", not {log_likelihood!r}.')
+    fit, grid, rng = _sampled(exact), _joint_grid(exact, t), np.random.default_rng(seed)
+    chosen, solution = priors_of(fit, priors), fit.solution
     if progress_shown():
         print(chosen.table(solution.theta).to_string(float_format="{:.3g}".format))
     with task("Finding the mode"):
-        geometry = Geometry.of(kept := fit.kept("sample"), chosen)
+        geometry = Geometry.of(fit.kept("sample"), chosen)
+        _check_mean(exact, fit, geometry.at_centre())
     thetas, stats = sample(geometry, settings, partial(variables, _default_priors(fit)), rng)
-
-    densities = []
-
-    def record(conditional: Conditional) -> None:
-        found = conditional.over_batches(partial(held_out_densities, fit.scale))
-        densities.append(np.bincount(*map(np.concatenate, zip(*found, strict=True))))
 
     shape, likelihood = thetas.shape[:2], geometry.marginal.likelihood
     basis, flat = likelihood.layout.basis, np.vstack(list(thetas))
     with task("Drawing curves"):
         check = likelihood.at(flat[0]).deviance
-        if log_likelihood:
-            likelihood = kept.each_curve().likelihood(likelihood.layout, solution.hyper)
-        sampled = Sampled.posterior(
-            solution, likelihood, flat, rng, record if log_likelihood else id
-        )
+        likelihood, held_out = _leaving_out(fit, likelihood, log_likelihood, predictive and rng)
+        sampled = Sampled.posterior(solution, likelihood, flat, rng, held_out or id)
+        log_prior = chosen.log_densities(thetas)
         groups = {
             "posterior": _variables(fit, sampled, shape, grid),
             "sample_stats": stats,
-            "observed_data": _observed(fit),
+            "log_prior": xr.Dataset({name: (DRAWS, x) for name, x in log_prior.items()}),
+            "observed_data": drawn.observed(fit),
             "constant_data": xr.Dataset({"knots": (("knot", "axis"), basis.knots)}),
             "unconstrained_posterior": xr.Dataset(
                 {"theta": ((*DRAWS, "hyperparameter"), thetas)},
                 attrs={"first_deviance": check},
             ),
-        }
-        if log_likelihood:
-            groups["log_likelihood"] = _by_unit(kept.frame, np.reshape(densities, (*shape, -1)))
-        if predictive:
-            groups["posterior_predictive"] = _replicates(fit, sampled, shape, rng)
+        } | (held_out.groups(shape) if held_out else {})
+        if predictive and "posterior_predictive" not in groups:
+            groups["posterior_predictive"] = drawn.replicated(fit, sampled, shape, rng)
     return inference_data(groups)
 
 
@@ -105,36 +106,44 @@ def sample_prior(
 ) -> Any:
     if not isinstance(draws, Integral) or draws < 1:
         raise ValueError(f"draws must be a whole number, 1 or more, not {draws!r}.")
-    chosen, grid, rng = _priors(fit, priors), _joint_grid(fit, t), np.random.default_rng(seed)
-    solution = fit.solution
+    fit, grid, rng = _sampled(fit), _joint_grid(fit, t), np.random.default_rng(seed)
+    chosen, solution = priors_of(fit, priors), fit.solution
     with task("Drawing curves"):
         likelihood = fit.kept("sample_prior").likelihood
         fitted = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
         sampled = Sampled.prior(fitted, chosen.draw(draws, rng), rng)
         groups = {
             "prior": _variables(fit, sampled, (1, draws), grid),
-            "prior_predictive": _replicates(fit, sampled, (1, draws), rng),
-            "observed_data": _observed(fit),
+            "prior_predictive": drawn.replicated(fit, sampled, (1, draws), rng),
+            "observed_data": drawn.observed(fit),
         }
     return inference_data(groups)
 
 
 def given(fit: Record, idata: Any) -> Record:
+    solution, model = fit.solution, fit.solution.model
+    if model.family.link != "identity":
+        raise ValueError(
+            f'With family="{model.family.name}" the drawn mean is no spline, so it exists only at '
+            "the times that were sampled. Use bm.band(idata), or any function of its mu."
+        )
     try:
-        drawn, knots = idata["unconstrained_posterior"], idata["constant_data"]["knots"]
+        stored, knots = idata["unconstrained_posterior"], idata["constant_data"]["knots"]
     except (KeyError, TypeError):
         raise ValueError(
             "idata must be the whole result of fit.sample(), with its groups "
             "unconstrained_posterior and constant_data."
         ) from None
-    solution, model = fit.solution, fit.solution.model
-    thetas = drawn["theta"].to_numpy().reshape(-1, drawn.sizes["hyperparameter"])
+    thetas = stored["theta"].to_numpy().reshape(-1, stored.sizes["hyperparameter"])
     with task("Drawing curves"):
         if (thetas.shape[1], knots.shape[1]) == (len(solution.theta), model.mean.prior.dims):
-            basis = basis_on(model.mean.prior, knots.to_numpy())
+            basis, hyper = basis_on(model.mean.prior, knots.to_numpy()), solution.hyper
             problem = fit.kept("given").problem
-            likelihood = problem.likelihood(problem.layout(basis), solution.hyper)
-            deviance = drawn.attrs.get("first_deviance", np.nan)
+            likelihood = problem.likelihood(problem.layout(basis), hyper)
+            deviance = stored.attrs.get("first_deviance", np.nan)
+            if "deviance" in stored:  # from release 0.1, whose theta began with each log lam
+                deviance, size = stored["deviance"].to_numpy().flat[0], solution.descriptives.size
+                thetas = np.array([hyper.with_lam(x, x[: hyper.sigma], size) for x in thetas])
             if np.isclose(likelihood.at(thetas[0]).deviance, deviance, rtol=1e-6, atol=1e-4):
                 rng = np.random.default_rng(0)
                 return fit.answered_by(Sampled.posterior(solution, likelihood, thetas, rng))
@@ -144,22 +153,30 @@ def given(fit: Record, idata: Any) -> Record:
     )
 
 
-def _by_unit(frame: ModelFrame, densities: Floats) -> xr.Dataset:
-    """Densities of the curves, or of the outermost clusters if there are any."""
-    if frame.cluster_labels:
-        dim, labels = "cluster", frame.cluster_labels[0]
-    else:
-        dim, labels = "curve", frame.labels if frame.n > 1 else pd.RangeIndex(frame.size)
-    return xr.Dataset({"y": ((*DRAWS, dim), densities)}, {dim: (dim, labels.to_flat_index())})
+def priors_of(fit: Record, given: Mapping[str, Any] | None = None) -> "Priors":
+    """The priors of the model that is sampled, with any replacements."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"priors must be a dict from names to distributions, not {given!r}.")
+    priors = _default_priors(fit)
+    if fit.lam_choice != "ml" and fit.solution.model.family.link == "identity":
+        priors = priors.replaced({f"lam{suffix}": fit.lam for suffix in priors.suffixes})
+    elif fit.lam_choice != "ml":
+        taus = zip(priors.suffixes, priors.values(fit.solution.theta), strict=False)
+        priors = priors.replaced({f"tau{suffix}": tau for suffix, tau in taus})
+    return priors.replaced(given or {})
 
 
 def _default_priors(fit: Record) -> "Priors":
     from bayesmean.pymc.priors import Priors
 
-    return Priors.default(fit.solution, fit.schema)
+    priors, kept = Priors.default(fit.solution, fit.schema), fit.kept("Sampling")
+    if fit.solution.model.family.link == "identity" or not isinstance(kept, Subjects):
+        return priors
+    return priors.under_link(kept.observations.has_sigma)
 
 
-def _priors(fit: Record, given: Mapping[str, Any] | None) -> "Priors":
+def _sampled(fit: Record) -> Record:
+    """The record whose posterior is sampled. Refuses a fit that has none."""
     fit.whole("Sampling")
     if fit.solution.model.design_based:
         raise ValueError(
@@ -171,12 +188,42 @@ def _priors(fit: Record, given: Mapping[str, Any] | None) -> "Priors":
             "lam=0 gives the mean an infinite prior variance, so there is no posterior to "
             'sample. Fit with lam="ml" or a positive lam.'
         )
-    if not isinstance(given, Mapping | None):
-        raise TypeError(f"priors must be a dict from names to distributions, not {given!r}.")
-    priors = _default_priors(fit)
-    if fit.lam_choice != "ml":
-        priors = priors.replaced({f"lam{suffix}": fit.lam for suffix in priors.suffixes})
-    return priors.replaced(given or {})
+    return subject_level.of(fit, "Sampling")
+
+
+def _check_mean(exact: Record, fit: Record, mode: Conditional) -> None:
+    """Refuse a subject-level model whose mean, at its mode, is not that of the data."""
+    family = fit.solution.model.family
+    if family.link == "identity":
+        return
+    grid, seen = exact.estimand.grid(None), subject_level.subjects(fit).observations
+    typical = mode.posterior.moments(Query(grid.t, exact.estimand.loadings))[0]
+    variance = variance_of_f(mode.variances, seen, grid.t)
+    mean = marginal_mean(family.link, typical.reshape(-1, len(grid.t)), variance)
+    found = exact.estimand.distribution(grid.t, 0, joint=True, calibrate=True)
+    band = summarised(found, _AGREEMENT, True, exact.estimand.link, False)
+    if ((mean < band["lower"]) | (mean > band["upper"])).any():
+        ratio = mean / band["estimate"]
+        worst = ratio.flat[np.abs(np.log(ratio) / (band["sd"] / band["estimate"])).argmax()]
+        raise ValueError(
+            f"These curves do not vary as normal effects on the {family.link} scale do: under such "
+            f"a model their mean would in places be {worst:.3g} times what the readings show. So "
+            "its draws would not be of the mean of the curves. Use fit.band() and fit.draws(), "
+            "which do not rely on that model."
+        )
+
+
+def _leaving_out(
+    fit: Record, likelihood: Likelihood, what: bool | str, rng: Any
+) -> tuple[Likelihood, drawn.HeldOutUnits | drawn.HeldOutReadings | None]:
+    """A likelihood that can leave out units or single readings, and what gathers their densities."""
+    kept, layout = fit.kept("sample"), likelihood.layout
+    if what and not isinstance(kept, Subjects):
+        longest = fit.solution.descriptives.longest if what == "reading" else layout.longest
+        likelihood = kept.each_curve().likelihood(replace(layout, longest=longest), likelihood.hyper)
+    if what == "reading":
+        return likelihood, drawn.HeldOutReadings(fit, likelihood, rng or None)
+    return likelihood, drawn.HeldOutUnits(fit) if what else None
 
 
 def _joint_grid(fit: Record, t: Any) -> Grid:
@@ -186,58 +233,9 @@ def _joint_grid(fit: Record, t: Any) -> Grid:
     return grid
 
 
-def _variables(fit: Record, sampled: Sampled, shape: tuple[int, ...], grid: Grid) -> xr.Dataset:
-    """The mean, the covariates' effects and the hyperparameters, over chains and draws."""
+def _variables(fit: Record, sampled: Sampled, shape: drawn.Shape, grid: Grid) -> xr.Dataset:
+    """The hyperparameters first, so that a summary opens with them."""
     from bayesmean.pymc.variables import variables
 
-    drawn, coding = fit.answered_by(sampled).estimand, fit.estimand.schema.coding
-    leading = {dim: pd.RangeIndex(size) for dim, size in zip(DRAWS, shape, strict=True)}
-    wanted = [("mu", drawn, grid, drawn.leading)]
-    for name, dim, smooth in (
-        ("coefficient", "covariate", False),
-        ("smooth_coefficient", "smooth_covariate", True),
-    ):
-        if columns := [k for k, kind in enumerate(coding.smooth) if kind == smooth]:
-            labels = {dim: pd.Index([coding.columns[k] for k in columns])}
-            wanted.append((name, per_unit(drawn, columns), grid if smooth else NO_POINTS, labels))
-    out = xr.Dataset()
-    for name, estimand, points, labels in wanted:
-        distribution = estimand.distribution(
-            grid.t[: len(points.t)], 0, joint=True, calibrate=False
-        )
-        assert isinstance(distribution, Draws)
-        values = estimand.scale().inverse(distribution.values)
-        out.update(points.label({name: values}, leading | labels))
-    out["mu"].attrs["long_name"] = fit.estimand.label
-    return out.merge(variables(_default_priors(fit), sampled.thetas.reshape(*shape, -1)))
-
-
-def _readings(fit: Record) -> tuple[Floats, dict[str, Any]]:
-    """The values, by curve and then by time, and their coordinates."""
-    frame, schema = fit.whole("Sampling"), fit.estimand.schema
-    curves = frame.curves()
-    ids = np.repeat(curves.ids, curves.sizes)
-    order = by_id_and_time(ids, curves.design.t)
-    design = curves.design[order]
-    labels = {"curve": frame.labels[ids[order]]}
-    for axis, u in zip(schema.axes, design.t.T, strict=True):
-        labels["t" if len(schema.axes) == 1 else axis.name] = axis.unscale(u)
-    if schema.levels is not None:
-        labels["group"] = schema.levels[design.group]
-    coords = {name: ("reading", index) for name, index in labels.items()}
-    return curves.y[order], coords | {"reading": np.arange(len(order))}
-
-
-def _observed(fit: Record) -> xr.Dataset:
-    y, coords = _readings(fit)
-    return xr.Dataset({"y": ("reading", y, {"long_name": fit.estimand.name})}, coords)
-
-
-def _replicates(
-    fit: Record, sampled: Sampled, shape: tuple[int, ...], rng: np.random.Generator
-) -> xr.Dataset:
-    standard = fit.solution.standard
-    y = standard.centre + standard.scale * replicates(
-        fit.kept("Sampling").each_curve(), sampled, rng
-    )
-    return xr.Dataset({"y": ((*DRAWS, "reading"), y.reshape(*shape, -1))}, _readings(fit)[1])
+    found = variables(_default_priors(fit), sampled.thetas.reshape(*shape, -1))
+    return found.merge(drawn.curves(fit, sampled, shape, grid))

@@ -20,6 +20,7 @@ def write(frame: ModelFrame | RemoteFrame) -> dict[str, Any]:
         "cluster_labels": [index_to_json(labels) for labels in frame.cluster_labels],
         "row_labels": None if frame.row_labels is None else index_to_json(frame.row_labels),
         "rows": frame.source_rows,
+        "censored": frame.censored,
         "units": _of_units(frame.units),
     }
 
@@ -40,6 +41,7 @@ def read(stored: dict[str, Any]) -> ModelFrame | RemoteFrame:
         row_labels=stored["row_labels"] and index_from_json(stored["row_labels"]),
         units=_units(stored["units"]),
         cluster_labels=tuple(map(index_from_json, stored["cluster_labels"])),
+        censored=stored.get("censored"),
     )
 
 

@@ -50,7 +50,7 @@ def gaussian(model, variable):
 def fitted_priors(fit):
     """The curve effect's hyperparameters in the user's units."""
     solution = fit._record.solution
-    scale, variances, priors = solution.standard.scale, solution.variances, {}
+    scale, variances, priors = solution.standard.scale, solution.variances.curve, {}
     factor = scale * np.linalg.cholesky(variances.polynomial)
     for i, j in zip(*np.tril_indices_from(factor), strict=True):
         priors[f"polynomial_{i}{j}"] = factor[i, j]
@@ -177,7 +177,8 @@ def test_default_priors_and_dates_are_in_the_users_units():
     with pm.Model() as model:
         bm.pymc.effect_prior("u", dates, data.curve, guide=data.y, noise=1, scale=7)
     gaps = data.sort_values("t").groupby("curve").t.diff()
-    close, long = gaps[gaps > 0].quantile(0.05), np.ptp(data.t) / 2
+    close, long = np.quantile(gaps[gaps > 0], 0.05, method="inverted_cdf"), np.ptp(data.t) / 2
+    close = 2 * long * np.exp(np.round(20 * np.log(close / (2 * long))) / 20)  # gaps are binned
     sd = max(np.log(long / close) / 5, 0.4)
     expected = {
         "u_matern32_length": stats.lognorm(sd, scale=long * np.exp(-2 * sd)),

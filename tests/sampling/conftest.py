@@ -24,7 +24,7 @@ def table():
 
 @pytest.fixture(scope="session")
 def fit(table):
-    options = {"group": "arm", "covariates": ["dose"], "weights": "weight"}
+    options = {"group": "arm", "covariates": ["dose"], "weights": "weight", "adaptive": False}
     effect = bm.effects.Polynomial(1)
     return bm.fit(table, t="t", y="y", curve="id", curve_effect=effect, **options)
 

@@ -10,6 +10,9 @@ import xarray as xr
 
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial, Spline
+from bayesmean.results.sampling import priors_of
+
+GAP = 40 * np.exp(-3)  # a gap of 2 in 40, whose log is rounded to a twentieth
 
 
 def test_the_defaults_converge_without_a_warning():
@@ -132,12 +135,12 @@ def test_nutpie_finds_the_same_posterior(fit, idata, briefly):
 def test_default_priors_follow_the_units_and_are_printed(table, held, capsys, monkeypatch):
     fit = bm.fit(table, t="t", y="y", curve="id")
     other = bm.fit(table.assign(y=1000 * table["y"], t=table["t"] / 4), t="t", y="y", curve="id")
-    entries = zip(fit._default_priors.entries, other._default_priors.entries, strict=True)
-    for ours, theirs in entries:
-        if ours.family == "LogNormal":
-            assert theirs.median == pytest.approx(ours.median / 4)
+    for ours, theirs in zip(*(priors_of(x._record).entries for x in (fit, other)), strict=True):
+        sizes = [x.unit * x.parameter.scale * x.parameter.median for x in (ours, theirs)]
+        if ours.parameter.family == "LogNormal":
+            assert sizes[1] == pytest.approx(sizes[0] / 4)
         else:
-            assert theirs.scale == pytest.approx(1000 * ours.scale, rel=1e-3)
+            assert sizes[1] == pytest.approx(1000 * sizes[0], rel=1e-3)
     assert fit.priors().loc["sigma", "fitted"] == pytest.approx(fit.sigma)
     assert fit.priors({"sigma": pm.Gamma.dist(3, 2)}).loc["sigma", "prior"].startswith("Gamma(3")
     monkeypatch.setattr("bayesmean._runtime._Task.shown", True)
@@ -147,14 +150,15 @@ def test_default_priors_follow_the_units_and_are_printed(table, held, capsys, mo
 
 @pytest.mark.parametrize(
     ("readings", "degree", "ends"),
-    [(21, 2, [2, 20]), (21, 1, [2, 12 * np.exp(3)]), (5, 3, [20 / np.exp(2), 20])],
+    [(21, 2, [GAP, 20]), (21, 1, [GAP, 12 * np.exp(3)]), (5, 3, [20 / np.exp(2), 20])],
 )
 def test_the_lengths_prior_lies_between_noise_and_the_polynomial(readings, degree, ends):
     y = np.random.default_rng(0).normal(size=(8, readings))
     effect = bm.effects.Polynomial(degree) + bm.effects.Matern(1.5)
     fit = bm.fit(y, t=np.linspace(0, 40, readings), curve_effect=effect)
-    length = fit._default_priors.entries[-1]
-    assert length.median * np.exp(length.scale * np.array([-3, 2])) == pytest.approx(ends)
+    length = priors_of(fit._record).entries[-1]
+    found = length.unit * length.parameter.median * np.exp(length.parameter.scale * np.r_[-3, 2])
+    assert found == pytest.approx(ends)
 
 
 def test_a_bad_run_says_so(fit, monkeypatch):

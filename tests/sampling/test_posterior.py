@@ -10,6 +10,7 @@ from scipy import stats
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial
 from bayesmean.pymc.geometry import Geometry
+from bayesmean.results.sampling import priors_of
 
 
 def restricted(y, flat, covariance):
@@ -47,7 +48,7 @@ def test_tau_and_sigma_have_the_posterior_that_quadrature_gives(briefly):
 def test_the_sampled_density_is_the_models_own(table, priors):
     """Through all changes of coordinates, whose Jacobian is taken by differences here."""
     fit = bm.fit(table, t="t", y="y", curve="id", curve_effect=Polynomial(1) + Matern(1.5))
-    geometry = Geometry.of(fit._problem(), fit._record.solution, fit._priors(priors))
+    geometry = Geometry.of(fit._record.kept("sample"), priors_of(fit._record, priors))
     assert geometry.trade is not None
     model = fit.model(priors)
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
@@ -143,12 +144,8 @@ def test_long_curves_have_the_same_log_likelihood_when_compressed(held, monkeypa
     whole = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     monkeypatch.setattr("bayesmean.estimation.problem._CHEAP", 0)
     fit = bm.fit(**data)
-    (stacks,) = (
-        fit._problem()
-        .likelihood(fit._record.solution.model, fit._record.solution.basis)
-        .stacks.gather()
-    )
-    assert stacks[0].compression is not None
+    (batch,) = fit._record.kept("sample").likelihood.batches.gather()
+    assert batch.parts[0].compression is not None
     compressed = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     np.testing.assert_allclose(compressed, whole, atol=1e-5)
 

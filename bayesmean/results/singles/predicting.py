@@ -161,7 +161,7 @@ def _distribution(
     states = [states[0].with_errors(solution)] if variation else states
     asked, noise = Trajectories(states, variation), noisy * fit.noise_shape(t)
     if new:
-        found = asked.new(frame, solution.standard, t, noise)
+        found = asked.new(fit.as_gaussian(frame), solution.standard, t, noise)
     else:
         kept = fit.kept("predict without new=")
         around, own = with_their_clusters(kept.frame, frame)

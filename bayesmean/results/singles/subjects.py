@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesmean._types import Ints
 from bayesmean.data import ModelFrame, Schema
+from bayesmean.data.censoring import with_censoring
 from bayesmean.data.lookup import Lookup
 from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
@@ -67,6 +68,8 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
             "covariates, under the names that the fit has for them."
         )
     frame = transformed(schema.encode(new), schema.transform, FAMILIES[schema.family])
+    if schema.censored_name and lookup.has(schema.censored_name):
+        frame = with_censoring(frame, new, schema.censored_name)
     if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "

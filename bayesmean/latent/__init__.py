@@ -1,0 +1,1 @@
+"""Readings that are not Gaussian given their curve, by expectation propagation."""

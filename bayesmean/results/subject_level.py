@@ -1,0 +1,90 @@
+"""The subject-level model behind a fit whose readings are not Gaussian given their curve."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesmean._runtime import task
+from bayesmean.curves.variation import Variation
+from bayesmean.data import ModelFrame
+from bayesmean.latent.options import propagated
+from bayesmean.latent.solve import of_subjects
+from bayesmean.latent.subjects import Subjects
+from bayesmean.results.record import Record
+from bayesmean.results.singles import checking
+
+
+class _OfSubjects(Record):
+    """Its mean is the typical subject's curve, and its single curves are the plain posterior's."""
+
+    def variation_if(self, calibrate: bool) -> Variation | None:
+        return None
+
+    def as_gaussian(self, new: ModelFrame) -> ModelFrame:
+        return subjects(self).newcomers(new)
+
+
+def of(fit: Record, purpose: str, target: str = "curve") -> Record:
+    """The record that answers for single curves: for Gaussian readings, the fit's own."""
+    family = fit.solution.model.family
+    if family.link == "identity" and not propagated(fit.schema):
+        return fit
+    if target == "reading" and family.name != "gaussian":
+        raise ValueError(
+            f'target="reading" gives a normal interval, and readings of family="{family.name}" '
+            'are not normal. Use target="curve", or draw readings with sample(predictive=True).'
+        )
+    if family.link == "identity":
+        return _OfSubjects(fit.parts, fit.estimand, {"kept": fit.kept(purpose)})
+    if fit.solution.model.design_based:
+        raise ValueError(
+            f'With family="{family.name}", {purpose} needs each reading\'s own density, and a '
+            "survey's weights make a pseudo-likelihood. Fit without sampling_weights and strata."
+        )
+    if "subjects" not in fit.memo:
+        frame = fit.whole(purpose)
+        with task("Fitting single curves"):
+            solution = of_subjects(frame, fit.solution, fit.lam_choice != "ml")
+        own = Record.of(replace(fit.parts, solution=solution))
+        fit.memo["subjects"] = _OfSubjects(
+            own.parts, own.estimand, {"kept": Subjects(frame, solution)}
+        )
+    found: Record = fit.memo["subjects"]
+    return found
+
+
+def subjects(fit: Record) -> Subjects:
+    """The readings and sites of a record that `of` made."""
+    kept = fit.kept("The subject-level model")
+    assert isinstance(kept, Subjects)
+    return kept
+
+
+def residuals(fit: Record) -> pd.DataFrame:
+    """Where the fit itself is by expectation propagation, from the readings and not their sites."""
+    if not propagated(fit.schema):
+        return checking.residuals(fit)
+    own = subjects(fit)
+    frame, standard = own.frame, fit.solution.standard
+    table = checking.residuals(Record.of(replace(fit.parts, frame=own.working.frame), own.working))
+    y, trajectory = frame.curves().y, standard.centre + standard.scale * own.trajectories()
+    columns = {
+        "observed": y,
+        "trajectory": trajectory,
+        "residual": y - trajectory,
+        "standardised": own.quantile_residuals(),
+    }
+    rows = np.arange(len(y)) if frame.source_rows is None else frame.source_rows
+    table.iloc[rows, table.columns.get_indexer(pd.Index(columns))] = np.transpose([*columns.values()])
+    return table
+
+
+def gaussian(fit: Record, purpose: str) -> Record:
+    """The fit, for something that takes its noise to be normal and seen in full."""
+    if cause := propagated(fit.schema):
+        raise ValueError(
+            f"{purpose} takes the readings to be Gaussian and uncensored, and this fit has "
+            f"{cause}. Check it with residuals(), or with sample(predictive=True)."
+        )
+    return fit
