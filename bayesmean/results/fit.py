@@ -144,7 +144,7 @@ class Fit(Estimate):
         The fit's lam is marked, and the highest point too if that lies elsewhere. The curve
         effect, the noise beside it and any smooth covariate's lam stay as fitted.
         """
-        return showing.plot_lam(self._record, ax)
+        return showing.plot_lam(subject_level.gaussian(self._record, "plot_lam"), ax)
 
     def predict(
         self,

@@ -16,6 +16,7 @@ from bayesmean.estimation.solve import estimate
 from bayesmean.model.effects import default_effect
 from bayesmean.results.grid import check_prob
 from bayesmean.results.record import Record
+from bayesmean.results.subject_level import gaussian
 from bayesmean.study.budget import MOST_CURVES, Budget, usual_readings
 from bayesmean.study.forecast import Pilot
 from bayesmean.study.schedules import Schedule, check_schedule
@@ -104,7 +105,7 @@ def _pilot(fit: Record) -> Pilot:
 
 def _estimated(fit: Record) -> Solution:
     """This fit or, if its options kept it from estimating a variance, one that does."""
-    solution = fit.solution
+    solution = gaussian(fit, "Planning").solution
     model, descriptives = solution.model, solution.descriptives
     if len(solution.basis) <= model.mean.prior.flat_size:
         raise ValueError(

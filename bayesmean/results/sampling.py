@@ -20,8 +20,7 @@ from bayesmean.estimation.sampled import Sampled
 from bayesmean.latent.marginal_mean import marginal_mean, variance_of_f
 from bayesmean.latent.subjects import Subjects
 from bayesmean.model.mean import Query
-from bayesmean.results import drawn, subject_level
-from bayesmean.results.bands import summarised
+from bayesmean.results import bands, drawn, subject_level
 from bayesmean.results.grid import Grid
 from bayesmean.results.idata import DRAWS, inference_data
 from bayesmean.results.record import Record
@@ -199,12 +198,11 @@ def _check_mean(exact: Record, fit: Record, mode: Conditional) -> None:
     grid, seen = exact.estimand.grid(None), subject_level.subjects(fit).observations
     typical = mode.posterior.moments(Query(grid.t, exact.estimand.loadings))[0]
     variance = variance_of_f(mode.variances, seen, grid.t)
-    mean = marginal_mean(family.link, typical.reshape(-1, len(grid.t)), variance)
-    found = exact.estimand.distribution(grid.t, 0, joint=True, calibrate=True)
-    band = summarised(found, _AGREEMENT, True, exact.estimand.link, False)
-    if ((mean < band["lower"]) | (mean > band["upper"])).any():
-        ratio = mean / band["estimate"]
-        worst = ratio.flat[np.abs(np.log(ratio) / (band["sd"] / band["estimate"])).argmax()]
+    mean = marginal_mean(family.link, typical.reshape(-1, len(grid.t)), variance).ravel()
+    band = bands.band(exact.estimand, grid, _AGREEMENT, simultaneous=True)
+    estimate, lower, upper = (band[x].to_numpy().ravel() for x in ("estimate", "lower", "upper"))
+    if (beyond := np.maximum(lower - mean, mean - upper) / (upper - lower)).max() > 0:
+        worst = (mean / estimate)[beyond.argmax()]
         raise ValueError(
             f"These curves do not vary as normal effects on the {family.link} scale do: under such "
             f"a model their mean would in places be {worst:.3g} times what the readings show. So "

@@ -85,6 +85,6 @@ def gaussian(fit: Record, purpose: str) -> Record:
     if cause := propagated(fit.schema):
         raise ValueError(
             f"{purpose} takes the readings to be Gaussian and uncensored, and this fit has "
-            f"{cause}. Check it with residuals(), or with sample(predictive=True)."
+            f"{cause}. Its readings can be checked with residuals() and sample(predictive=True)."
         )
     return fit

@@ -63,12 +63,12 @@ def test_a_prior_in_conflict_with_the_data_shows_in_its_sensitivity(levels, brie
     ("prior", "density"),
     [
         (
-            pm.Truncated.dist(pm.StudentT.dist(3, mu=0.5, sigma=0.1), lower=0.31, upper=2),
-            lambda x: stats.t(3, 0.5, 0.1).pdf(x) * (x > 0.31),
+            pm.Truncated.dist(pm.StudentT.dist(3, mu=0.5, sigma=0.1), lower=0.7, upper=2),
+            lambda x: stats.t(3, 0.5, 0.1).pdf(x) * (x > 0.7),
         ),
         (
-            pm.Mixture.dist([0.3, 0.7], [pm.Gamma.dist(90, 250), pm.LogNormal.dist(0, 1)]),
-            lambda x: 0.3 * stats.gamma(90, scale=0.004).pdf(x) + 0.7 * stats.lognorm(1).pdf(x),
+            pm.Mixture.dist([0.3, 0.7], [pm.Gamma.dist(400, 500), pm.LogNormal.dist(0, 1)]),
+            lambda x: 0.3 * stats.gamma(400, scale=0.002).pdf(x) + 0.7 * stats.lognorm(1).pdf(x),
         ),
     ],
     ids=["truncated", "mixture"],
