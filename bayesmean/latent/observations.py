@@ -15,11 +15,16 @@ from bayesmean.latent.cavities import normal_log_density
 from bayesmean.model.families import Family
 
 #: Gauss-Hermite's, for a standard normal.
-NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
-WEIGHTS = WEIGHTS / WEIGHTS.sum()
-_LOG_WEIGHTS = (np.log(WEIGHTS) + NODES**2 / 2)[:, None]
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
+_LOG_WEIGHTS = (np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2)[:, None]
 _PRECISIONS = np.linspace(0, 1, 32)[:, None]  # the trapezoid rule over a log precision
 _TAILS = 6.0, 2.0  # how far that rule reaches below the lowest mode, and above zero
+#: Logistic noise is normal with the variance (2 K)^2, for a K with Kolmogorov's distribution. The
+#: trapezoid rule over its log holds for any v, where Gauss and Hermite's would step over the rise.
+_LOGISTIC = np.exp(np.linspace(-0.6, 3.6, 7))[:, None]
+_TERMS = np.arange(1, 30)
+_DENSITY = -((-1.0) ** _TERMS * _TERMS**2 * _LOGISTIC * np.exp(-(_TERMS**2) * _LOGISTIC / 2))
+_LOGISTIC_WEIGHTS = np.log(_DENSITY.sum(axis=1, keepdims=True) / _DENSITY.sum())
 _STEP = 1e-6  # of the difference in log sigma
 
 
@@ -83,18 +88,12 @@ class Located(Observations):
         precision, log = self._precisions(gap**2 / noise)
         noise = noise / precision
         total = cavity[1] + noise
-        own, slope = normal_log_density(gap, np.zeros(1), total), gap / total
-        curvature = -1 / total
+        terms = [normal_log_density(gap, np.zeros(1), total), gap / total, -1 / total]
         if (at := np.flatnonzero(self.side)).size:
-            sd = np.sqrt(total[:, at])
-            z = -self.side[at] * gap[at] / sd
-            beyond = log_ndtr(z)
-            hazard = np.exp(normal_log_density(z, np.zeros(1), np.ones(1)) - beyond)
-            own[:, at], slope[:, at] = beyond + np.log(self.scale), self.side[at] * hazard / sd
-            curvature[:, at] *= (hazard * (z + hazard)).clip(0, 1)
-        log_z, share = _normalised(log + own)
-        second, first = share * (slope**2 + curvature), (share * slope).sum(axis=0)
-        return Tilted(log_z, first, second.sum(axis=0) - first**2, (second * noise).sum(axis=0))
+            beyond = _beyond(self.side[at], gap[at], total[:, at])
+            for term, own, shift in zip(terms, beyond, (np.log(self.scale), 0, 0), strict=True):
+                term[:, at] = own + shift
+        return _mixed(log + terms[0], terms[1], terms[2], noise)
 
     def draw(self, f: Floats, sigma2: float, rng: np.random.Generator) -> Floats:
         nu = self.family.freedom
@@ -134,7 +133,10 @@ class Linked(Observations):
         return np.array([np.log(counts / others), 1 / counts + 1 / others])
 
     def tilted(self, cavity: Floats, near: Floats, sigma2: float) -> Tilted:
-        (mean, variance), away = cavity, np.sqrt(near[1]) * NODES[:, None]
+        if not self.has_sigma:  # f plus logistic noise lies above zero, or below it
+            own, *rest = _beyond(2 * self.y - 1, -cavity[0], cavity[1] + _LOGISTIC)
+            return _mixed(_LOGISTIC_WEIGHTS + own, *rest, np.zeros(1))
+        (mean, variance), away = cavity, np.sqrt(near[1]) * _NODES[:, None]
         f = near[0] + away
         with np.errstate(over="ignore"):
             own = self.family.log_density(self.y, f, self.size, sigma2).clip(-1e300)
@@ -156,6 +158,22 @@ class Linked(Observations):
         if self.family.size_argument:  # NumPy draws no count above 1e18
             return np.asarray(rng.poisson(np.exp((f + np.log(self.size)).clip(max=41))) / self.size)
         return np.asarray(rng.gamma(self.size / sigma2, np.exp(f) * sigma2 / self.size))
+
+
+def _beyond(side: Floats | Ints, gap: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
+    """The log chance that a normal lies to a side of its mean plus a gap, and two derivatives."""
+    sd = np.sqrt(variance)
+    z = -side * gap / sd
+    log = log_ndtr(z)
+    hazard = np.exp(-z * z / 2 - log) / np.sqrt(2 * np.pi)
+    return log, side * hazard / sd, -(hazard * (z + hazard)).clip(0, 1) / variance
+
+
+def _mixed(log: Floats, slope: Floats, curvature: Floats, noise: Floats) -> Tilted:
+    """From (nodes, N) terms, in each of which so much normal noise goes with sigma^2."""
+    log_z, share = _normalised(log)
+    second, first = share * (slope**2 + curvature), (share * slope).sum(axis=0)
+    return Tilted(log_z, first, second.sum(axis=0) - first**2, (second * noise).sum(axis=0))
 
 
 def _normalised(log: Floats) -> tuple[Floats, Floats]:

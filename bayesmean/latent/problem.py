@@ -13,7 +13,7 @@ from bayesmean.engine.blocks import Blocks, Standard
 from bayesmean.engine.layout import Layout
 from bayesmean.estimation.problem import Problem
 from bayesmean.latent.observations import Linked, Located, Observations
-from bayesmean.latent.propagation import Propagation
+from bayesmean.latent.propagation import SETTLED, Propagation
 from bayesmean.model.families import Family
 from bayesmean.model.hyperparameters import Hyperparameters
 
@@ -39,11 +39,14 @@ class LatentProblem(Problem):
     Attributes:
         curves: all of them, whose rows are those of the observations.
         sites: (2, N) from which a propagation starts.
+        spread: the scale of the weak priors, if it is not to come from those sites.
     """
 
     curves: Curves = field(kw_only=True)
     observations: Observations = field(kw_only=True)
     sites: Floats = field(kw_only=True)
+    spread: float | None = None
+    tolerance: float = SETTLED
 
     @staticmethod
     def of_frame(problem: Problem, frame: ModelFrame) -> "LatentProblem":
@@ -86,6 +89,7 @@ class LatentProblem(Problem):
             observations=self.observations,
             starts=self.curves.starts,
             sites=self.sites.copy(),
+            tolerance=self.tolerance,
         )
         return replace(found, batches=found.given(z, 1 / noise / np.mean(1 / noise)).batches)
 

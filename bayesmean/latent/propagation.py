@@ -26,6 +26,9 @@ T = TypeVar("T")
 #: The sum of the squared moves, in posterior sds, that the sites still ask for. Its root is about
 #: the error in the hyperparameters, in their standard errors.
 SETTLED = 1e-3
+#: The same for NUTS, which is only steered by the gradient: the log density errs by about the sum
+#: itself. And for differences of the gradient.
+FOR_DRAWS, FOR_DIFFERENCES = 1e-2, 1e-12
 _MOST_SWEEPS, _SHORTEST = 500, 0.05
 #: The least precision of a site, as a share of that of its cavity and the noise. An outlier asks
 #: for a negative one, which no normal reading has. It then keeps its pull on the mean alone.
@@ -161,6 +164,13 @@ class Propagated(Conditional):
                 sigmas *= ratio
             found.second[0, 0] = 0.0
         return found
+
+
+def to_full_precision(likelihood: Likelihood) -> Likelihood:
+    """One whose gradient is smooth enough to be differenced, which a Gaussian one is already."""
+    if not isinstance(likelihood, Propagation):
+        return likelihood
+    return replace(likelihood, sites=likelihood.sites.copy(), follows=True, tolerance=FOR_DIFFERENCES)
 
 
 def _put(starts: Ints, z: Floats, weight: Floats, blocks: Blocks) -> Blocks:

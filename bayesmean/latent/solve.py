@@ -8,7 +8,6 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.data import ModelFrame
-from bayesmean.engine.blocks import Standard
 from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.independence import under_independence
 from bayesmean.estimation.kept import Kept
@@ -34,9 +33,10 @@ def estimate_latent(problem: LatentProblem, prior: Floats | float | None) -> Sol
 
 def of_subjects(frame: ModelFrame, marginal: Solution, lam_given: bool) -> Solution:
     """The subject-level model that goes with a marginal fit: its effects, on the link's scale."""
-    problem = replace(Kept(frame, marginal).problem, standard=Standard(0.0, 1.0, None))
-    tau2 = marginal.variances.tau2 * marginal.standard.scale**2
-    return estimate_latent(LatentProblem.of_frame(problem, frame), tau2 if lam_given else None)
+    problem = replace(Kept(frame, marginal).problem, standard=replace(marginal.standard, mean_size=None))
+    tau2 = marginal.variances.tau2
+    problem = replace(LatentProblem.of_frame(problem, frame), spread=marginal.hyper.scales.spread)
+    return estimate_latent(problem, tau2 if lam_given else None)
 
 
 def _on_basis(
@@ -44,16 +44,14 @@ def _on_basis(
 ) -> Stage:
     likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
     spread, loose = under_independence(likelihood)
-    hyper = problem.hyperparameters(spread)
+    loose, hyper = np.log(loose / spread**2) / 2, problem.hyperparameters(problem.spread or spread)
     likelihood, start, earlier = replace(likelihood, hyper=hyper, follows=True), hyper.start, None
     if before:
         earlier = before.smoothing.centre
         start = hyper.converted(earlier.theta, earlier.likelihood.hyper)
-    if not isinstance(prior, float):
-        loose = np.log((loose if prior is None else prior) / spread**2) / 2
-    optimum = find_variances(
-        likelihood, prior if isinstance(prior, float) else loose, start[hyper.sigma :]
-    )
+    if isinstance(prior, np.ndarray):
+        prior = np.log(prior / hyper.scales.spread**2) / 2
+    optimum = find_variances(likelihood, loose if prior is None else prior, start[hyper.sigma :])
     fit = optimum.result[0]
     if prior is not None:
         return Stage(optimum, None, Smoothing(fit, fit))

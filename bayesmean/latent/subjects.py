@@ -16,7 +16,7 @@ from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.problem import Problem
 from bayesmean.latent.observations import Located, Observations
 from bayesmean.latent.problem import LatentProblem, observations_of
-from bayesmean.latent.propagation import Propagated, propagate
+from bayesmean.latent.propagation import FOR_DRAWS, Propagated, propagate
 from bayesmean.linalg import ragged
 
 _NEW_READINGS = 192  # at a time; the mean's covariance is formed for all their pairs
@@ -39,7 +39,7 @@ class Subjects(Kept):
 
     @cached_property
     def problem(self) -> LatentProblem:
-        return replace(self._unsettled, sites=self.fitted.point.sites)
+        return replace(self._unsettled, sites=self.fitted.point.sites, tolerance=FOR_DRAWS)
 
     @property
     def observations(self) -> Observations:

@@ -10,7 +10,7 @@ from numba import njit
 from scipy.special import log_ndtr, ndtri_exp
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.estimation.newton import Point, minimise
+from bayesmean.estimation.newton import Point, descend
 
 Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 
@@ -27,7 +27,7 @@ def laplace(density: Density, start: Floats) -> tuple[Floats, Floats]:
         hessian = (gradient - moved) / _STEP
         return Point(u, -2 * value, -2 * gradient, hessian + hessian.T, None)
 
-    mode = minimise(objective, start, np.outer([-np.inf, np.inf], np.ones(len(start))), 0.02)
+    mode = descend(objective, objective(start), np.outer([-np.inf, np.inf], np.ones(len(start))), 0.02)
     values, vectors = np.linalg.eigh(mode.curvature / 2)
     return mode.x, (vectors / np.abs(values).clip(_WIDEST**-2)) @ vectors.T
 

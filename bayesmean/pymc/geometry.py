@@ -13,6 +13,7 @@ from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.one_lam import Scan, floored, scan
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.spectrum import Spectrum
+from bayesmean.latent.propagation import to_full_precision
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors
@@ -39,6 +40,7 @@ class Geometry:
                 if before
                 else kept.likelihood
             )
+            likelihood = to_full_precision(likelihood)
             fit = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
             cut = None if solution.loose is None else (solution.loose, _of_taus(fit))
             marginal = Marginal(priors, likelihood, fit.penalties, cut)
@@ -73,6 +75,14 @@ class Geometry:
     def theta(self, z: Floats) -> Floats:
         x = self.chart.u(z)
         return self.marginal.theta(self.trade.u(x) if self.trade else x)
+
+    def for_draws(self, kept: Kept) -> "Geometry":
+        """With the likelihood at the precision that is enough for NUTS."""
+        layout = self.marginal.likelihood.layout
+        likelihood = kept.likelihood
+        if layout is not likelihood.layout:
+            likelihood = kept.problem.likelihood(layout, likelihood.hyper)
+        return replace(self, marginal=replace(self.marginal, likelihood=likelihood))
 
     def refitted(self, z: Floats, acceptance: Floats) -> tuple["Geometry", Floats]:
         """The geometry that whitens (chains, draws, p) points, and each chain's last in it.

@@ -75,6 +75,7 @@ def sample(
     with task("Finding the mode"):
         geometry = Geometry.of(fit.kept("sample"), chosen)
         _check_mean(exact, fit, geometry.at_centre())
+        geometry = geometry.for_draws(fit.kept("sample"))
     thetas, stats = sample(geometry, settings, partial(variables, _default_priors(fit)), rng)
 
     shape, likelihood = thetas.shape[:2], geometry.marginal.likelihood
