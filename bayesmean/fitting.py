@@ -15,6 +15,7 @@ from bayesmean.engine.likelihood import Likelihood
 from bayesmean.estimation.family_options import check_options, weights_of
 from bayesmean.estimation.independence import CollinearError
 from bayesmean.estimation.kept import Kept
+from bayesmean.estimation.marginal import estimate_marginal
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, densely, estimate
@@ -137,6 +138,8 @@ def _on_dask(data: Any, arguments: dict[str, Any], options: Options) -> Record:
     remote, spread = read_spread(data, arguments, options.transform, options.family)
     problem = specify(options, remote.schema, remote.n, spread)
     solution, likelihood = _solve(problem, remote.schema, options.lam, state_space=False)
+    if options.family.link != "identity":
+        return Record.of(Saved(remote, solution, options.lam))
     (state,) = State.all_of(solution, solution)
     variation = Variation.of(
         solution, problem, state.with_crossed(likelihood) if likelihood else state
@@ -153,6 +156,8 @@ def _solve(
     problem: Problem, schema: Schema, lam: Lam, state_space: bool
 ) -> tuple[Solution, Likelihood | None]:
     try:
+        if problem.model.family.link != "identity":
+            return estimate_marginal(problem, lam, schema.weight_mean), None
         return estimate(problem, lam, state_space)
     except CollinearError as error:
         raise ValueError(_collinear(schema, problem.model.mean.prior.order, error.terms)) from None

@@ -47,6 +47,6 @@ def weights_of(family: Family, weights: Any, **sizes: Any) -> Any:
     if weights is not None:
         raise ValueError(
             f'`weights` cannot go with family="{family.name}", where the precision of a reading '
-            f"comes from its `{family.size_argument}`. Give that, or `sampling_weights` for a survey."
+            f"comes from its `{family.size_argument}`. Give that, or a survey's `sampling_weights`."
         )
     return sizes[family.size_argument]

@@ -13,7 +13,6 @@ from bayesmean.engine.sums import CrossProducts, by_parent
 from bayesmean.estimation.one_lam import middling
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum
 from bayesmean.linalg.ragged import Ragged
-from bayesmean.model.hyperparameters import NOISE_FLOOR
 
 #: A loose mean takes this share of the degrees of freedom that its basis offers, but leaves the
 #: variances all but the second share of the readings.
@@ -29,9 +28,9 @@ class CollinearError(ValueError):
         self.terms = terms
 
 
-def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
-    """The sd of y about that fit, and (lams,) the loose prior's tau^2."""
-    layout, hyper = likelihood.layout, likelihood.hyper
+def least_squares(likelihood: Likelihood) -> Conditional:
+    """The fit with a noise variance of one and no random effect, under a middling prior."""
+    hyper = likelihood.hyper
     products = likelihood.batches.map(_least_squares).total()
     _check_identified(likelihood, products.gram)
     theta = np.zeros(len(hyper.parameters))
@@ -42,7 +41,12 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
     fit.quadratic = total - float(np.vdot(products.moment, fit.beta))
     fit = fit.with_prior(np.full(hyper.sigma, middling(fit)))
     fit.quadratic = max(total - float(np.vdot(products.moment, fit.beta)), 1e-14 * total, 1e-300)
+    return fit
 
+
+def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
+    """The sd of y about that fit, and (lams,) the loose prior's tau^2."""
+    layout, hyper, fit = likelihood.layout, likelihood.hyper, least_squares(likelihood)
     squares, loose = [], []
     for lam in range(hyper.sigma):
         spectrum = Spectrum.of(fit, lam)
@@ -50,7 +54,7 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
         share = _OF_READINGS * likelihood.freedom * fit.count(lam) / layout.model.mean.splines
         loose.append(min(SHIFTS[edf >= min(_OF_BASIS * edf[0], share)][-1], best))
         squares.append(spectrum.quadratics(np.array([best]))[0])
-    spread = max(float(np.sqrt(min(squares) / likelihood.freedom)), NOISE_FLOOR)
+    spread = max(float(np.sqrt(min(squares) / likelihood.freedom)), hyper.scales.least_noise)
     return spread, spread**2 * fit.variances.tau2 * np.exp(-np.array(loose))
 
 

@@ -40,6 +40,7 @@ class Solution:
         exact: the plain posterior from a solver that needs no basis, if one was used.
         interpolant: for lam = 0, the limit whose mean is the estimate. The rest then describes
             the fit by marginal likelihood, and a band is the error of the interpolant under it.
+        unit_weight: under a link, the information in a working reading of weight one.
     """
 
     layout: Layout
@@ -56,6 +57,7 @@ class Solution:
     theta_covariance: Floats | None = None
     exact: Posterior | None = None
     interpolant: Posterior | None = None
+    unit_weight: float = 1.0
 
     @property
     def model(self) -> Model:

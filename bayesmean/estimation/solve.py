@@ -30,7 +30,7 @@ from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
 from bayesmean.uncertainty.band import calibrate
-from bayesmean.uncertainty.sandwich import meat
+from bayesmean.uncertainty.sandwich import Meat, meat
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
@@ -57,14 +57,10 @@ def estimate(
     if lam == 0:
         solution, likelihood = estimate(problem, "ml", state_space)
         return _interpolating(problem, solution), likelihood
-    if lam in ("cv", "gcv") and problem.model.mean.lams > 1:
-        raise ValueError(
-            f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
-        )
     if problem.model.plain and state_space:
         return _in_state_space(problem, lam), None
     stage = _in_knot_space(problem, lam)
-    return _solution(problem, stage), stage.smoothing.conditional.likelihood
+    return solution_of(problem, stage), stage.smoothing.conditional.likelihood
 
 
 def densely(solution: Solution, curves: Curves) -> Solution:
@@ -89,11 +85,22 @@ def _fit_of(stage: Stage) -> Conditional:
 
 
 def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
-    model = problem.model
     likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
+    return stage_of(problem, lam, *scaled(likelihood), before)
+
+
+def scaled(likelihood: Likelihood) -> tuple[Likelihood, Floats]:
+    """The likelihood with weak priors on the scale of its readings, and the loose log taus."""
     spread, loose = under_independence(likelihood)
-    likelihood = replace(likelihood, hyper=problem.hyperparameters(spread))
-    loose, start, earlier = np.log(loose / spread**2) / 2, None, None
+    hyper = replace(likelihood.hyper, scales=replace(likelihood.hyper.scales, spread=spread))
+    return replace(likelihood, hyper=hyper), np.log(loose / spread**2) / 2
+
+
+def stage_of(
+    problem: Problem, lam: Lam, likelihood: Likelihood, loose: Floats, before: Stage | None
+) -> Stage:
+    """Estimate V and the mean's prior, from where an earlier fit left them."""
+    model, basis, start, earlier = problem.model, likelihood.layout.basis, None, None
     if before and before.variances:
         earlier = before.smoothing.centre
         start = likelihood.hyper.converted(earlier.theta, earlier.likelihood.hyper)[
@@ -111,6 +118,10 @@ def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) ->
         return Stage(
             optimum, loose if optimum else None, by_marginal_likelihood(fit, lattice, earlier)
         )
+    if model.mean.lams > 1:
+        raise ValueError(
+            f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
+        )
     log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
@@ -122,7 +133,8 @@ def _uncertain(fit: Conditional) -> Smoothing:
     return about(fit, scan(fit, rescale=False))
 
 
-def _solution(problem: Problem, stage: Stage) -> Solution:
+def solution_of(problem: Problem, stage: Stage, shown: Meat | None = None) -> Solution:
+    """With its band, by default from the meat that the residuals show."""
     smoothing, fit, covariance, moves = stage.smoothing, stage.smoothing.conditional, None, None
     if stage.variances and not problem.model.independent:
         covariance = 2 * np.linalg.pinv(stage.variances.curvature, hermitian=True)
@@ -137,7 +149,7 @@ def _solution(problem: Problem, stage: Stage) -> Solution:
         problem.standard,
         fit.theta,
         fit.posterior,
-        calibrate(fit, meat(fit), units, smoothing.centre, smoothing.others, moves),
+        calibrate(fit, shown or meat(fit), units, smoothing.centre, smoothing.others, moves),
         fit.deviance,
         fit.edf,
         tuple(nodes),
@@ -166,7 +178,7 @@ def _in_state_space(problem: Problem, lam: Lam) -> Solution:
     other, basis, resolved = stand_in(problem, exact, best.result.edf)
     fit = other.likelihood(other.layout(basis), hyper).at(theta)
     smoothing = _uncertain(fit) if isinstance(lam, str) and resolved else Smoothing(fit, fit)
-    solution = _solution(problem, Stage(None, None, smoothing))
+    solution = solution_of(problem, Stage(None, None, smoothing))
     return replace(solution, exact=exact, deviance=best.value, edf=best.result.edf)
 
 

@@ -1,6 +1,6 @@
 """From the options of a fit, and what the data allow, to a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Literal
@@ -86,6 +86,8 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
             "constant effect."
         )
     standard = found.standard(model.independent, model.design_based)
+    if model.family.link != "identity":  # the link takes the readings as they are
+        standard = replace(standard, centre=0.0, scale=1.0)
     return Problem(model, batches, found, standard, _crossed_levels(schema, found))
 
 

@@ -42,6 +42,10 @@ class Family:
         """The variance function."""
         return np.ones_like(mu)
 
+    def gain(self, eta: Floats) -> Floats | float:
+        """mu' / variance(mu), by which y - mu is eta's score. Under a canonical link it is one."""
+        return 1.0
+
     def log_density(self, y: Floats, eta: Floats, size: Floats, dispersion: float = 1.0) -> Floats:
         """Of y, whose mean is eta on the link's scale. Counts have no dispersion."""
         variance = dispersion / size
@@ -93,6 +97,9 @@ class Gamma(Family):
 
     def variance(self, mu: Floats) -> Floats:
         return mu**2
+
+    def gain(self, eta: Floats) -> Floats:
+        return np.exp(-eta)
 
     def log_density(self, y: Floats, eta: Floats, size: Floats, dispersion: float = 1.0) -> Floats:
         shape, gap = size / dispersion, np.log(y) - eta

@@ -26,11 +26,13 @@ class Scales:
         spread: the sd of standardised y about a fit that takes the readings as independent.
         gap: how close neighbouring readings of a curve come, on the unit scale.
         frequency: about the highest, in radians over the domain, that the distinct times resolve.
+        least_noise: the sd below which the noise cannot lie.
     """
 
     spread: float
     gap: float
     frequency: float
+    least_noise: float = NOISE_FLOOR
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Hyperparameters:
         reach = self.scales.frequency**space.order / spread
         names = ["tau", *(f"tau_{k}" for k in range(1, model.mean.lams))]
         taus = [Parameter(name, "tau", "HalfCauchy", reach, 0.0, LOG_TAU_BOUNDS) for name in names]
-        least = max(NOISE_FLOOR / spread, 0.0 if model.independent else _LEAST_NOISE)
+        least = max(self.scales.least_noise / spread, 0.0 if model.independent else _LEAST_NOISE)
         family = "HalfCauchy" if model.independent else "HalfNormal"
         sigma = Parameter("sigma", "sigma", family, 1.0, np.log(0.4), (np.log(least), 30.0))  # type: ignore[arg-type]
         own = [effect_parameters(effect, space, self.scales.gap) for effect in self._effects]

@@ -12,6 +12,7 @@ from bayesmean._runtime import task, tick
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Schema
 from bayesmean.estimation.solution import Solution
+from bayesmean.model.links import LINKS
 from bayesmean.model.mean import Query
 from bayesmean.results.grid import Grid, unit_range
 from bayesmean.results.links import IDENTITY, LOG, Link, relinked
@@ -61,7 +62,8 @@ class Estimand:
     def means(schema: Schema, solution: Solution) -> "Estimand":
         """The mean of each group, with the covariates at their averages."""
         mean, y = solution.model.mean, schema.y_name
-        name, label, link = y, y, IDENTITY
+        link = LINKS[solution.model.family.link]
+        name, label = y if link == IDENTITY else f"{link.name} mean of {y}", _label(schema, solution)
         if schema.transform == "log":
             name, label, link = f"log {y}", f"geometric mean of {y}", LOG
         loadings, times = np.eye(mean.groups, mean.terms), Resolution(solution)
@@ -206,3 +208,9 @@ class Estimand:
                 f"deriv={deriv} needs a spline of higher order than {order}: only derivatives "
                 f"below `order` have a finite band. {advice}"
             )
+
+
+def _label(schema: Schema, solution: Solution) -> str:
+    """Counts are averaged per trial, or per unit of exposure."""
+    per_unit = solution.model.family.size_argument and schema.weight_name
+    return f"{schema.y_name} / {schema.weight_name}" if per_unit else schema.y_name

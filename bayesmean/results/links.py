@@ -1,59 +1,15 @@
-"""The scales on which a mean is modelled, and on which two means are compared."""
+"""The scales on which two means are compared."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-import numpy as np
-from scipy.special import expit, logit
-
 from bayesmean._types import Floats
+from bayesmean.model.links import IDENTITY, LOG, LOGIT, Link
 from bayesmean.uncertainty.distributions import Distribution
+
+__all__ = ["IDENTITY", "LOG", "Link", "Scale", "link_of", "relinked"]
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds"]
 
-
-@dataclass(frozen=True)
-class Link:
-    """An increasing map from the data's scale to one without bounds.
-
-    Attributes:
-        comparison: what a difference on this scale is on the data's.
-    """
-
-    name: Literal["identity", "log", "logit"]
-    comparison: str
-
-    def __call__(self, values: Floats) -> Floats:
-        if self == IDENTITY:
-            return values
-        if (outside := (values <= 0) | ((values >= 1) & (self == LOGIT))).any():
-            raise ValueError(
-                f"The {self.comparison} needs values {'above 0' if self == LOG else 'in (0, 1)'}, "
-                f'and here one is {values[outside][0]:.4g}. Use scale="difference", or other times.'
-            )
-        return np.asarray(np.log(values) if self == LOG else logit(values))
-
-    def inverse(self, linked: Floats) -> Floats:
-        if self == IDENTITY:
-            return linked
-        with np.errstate(over="ignore"):
-            return np.asarray(np.exp(linked) if self == LOG else expit(linked))
-
-    def slope(self, linked: Floats) -> Floats:
-        """The derivative of the inverse."""
-        if self == IDENTITY:
-            return np.ones_like(linked)
-        return self.inverse(linked) * (1.0 if self == LOG else self.inverse(-linked))
-
-    @property
-    def of_differences(self) -> "Link":
-        """The link of a comparison on this scale: a difference of logits is a log odds ratio."""
-        return IDENTITY if self == IDENTITY else LOG
-
-
-IDENTITY = Link("identity", "difference")
-LOG = Link("log", "ratio")
-LOGIT = Link("logit", "odds ratio")
 _SCALES = {"difference": IDENTITY, "ratio": LOG, "odds": LOGIT}
 
 

@@ -60,6 +60,7 @@ def write(found: Solution) -> dict[str, Any]:
         },
         "deviance": found.deviance,
         "edf": found.edf,
+        "unit_weight": found.unit_weight,
         "posterior": _of_posterior(found.on_basis, found),
         "exact": _of_posterior(found.exact, found),
         "interpolant": _of_posterior(found.interpolant, found),
@@ -116,6 +117,7 @@ def read(stored: dict[str, Any], schema: Schema) -> Solution:
         own["covariance"],
         posterior(stored["exact"]),
         posterior(stored["interpolant"]),
+        stored.get("unit_weight", 1.0),
     )
 
 

@@ -60,13 +60,13 @@ class Tally:
 
 
 def read_spread(
-    data: Any, arguments: dict[str, Any], transform: str | None, family: Range
+    data: Any, arguments: dict[str, Any], transform: str | None = None, family: Range | None = None
 ) -> tuple[RemoteFrame, Partitions[Batch]]:
     """What `read` and `batches` give, for a Dask DataFrame or a Dask-backed DataArray."""
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    provisional = replace(provisional, transform=transform, family=family.name)
+    provisional = replace(provisional, transform=transform, family=family.name if family else provisional.family)
     regrouped = chunks.regrouped(provisional.nest)
     held = OnDask[Any](regrouped, (found, partial(_read, provisional, family))).keep()
     frames, tallies = OnDask[ModelFrame](held.pieces, (itemgetter(0),)), held.map(_tally).gather()
@@ -117,7 +117,7 @@ def _outline(found: Long | Matrix) -> Outline:
     return Outline.of(found.request, *found.in_use())
 
 
-def _read(schema: Schema, family: Range, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
+def _read(schema: Schema, family: Range | None, found: Long | Matrix) -> tuple[ModelFrame, Doubts]:
     frame, doubts = found.read(schema)
     frame = replace(frame, source_rows=None, row_labels=None)
     return transformed(frame, schema.transform, family), doubts

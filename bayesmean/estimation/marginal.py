@@ -1,0 +1,132 @@
+"""The marginal model link(E y) = g: the Gaussian steps, in one loop over working readings.
+
+These are penalised generalised estimating equations, whose working covariance is the Gaussian
+model's. The mean does not depend on that being right, and the band is the sandwich.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bayesmean.basis.basis import Basis
+from bayesmean.engine.likelihood import Conditional, Likelihood
+from bayesmean.estimation.independence import least_squares
+from bayesmean.estimation.newton import ConvergenceError
+from bayesmean.estimation.one_lam import best_multiple, scan
+from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.resolution import refine
+from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solve import Lam, Stage, scaled, solution_of, stage_of
+from bayesmean.estimation.working import Linearisation, Predictor, Progress, shown
+from bayesmean.model.hyperparameters import NOISE_FLOOR
+from bayesmean.uncertainty.sandwich import Meat, meat
+
+#: Largest steps in eta, in its sds: one that leaves V and the prior as they are, and the last.
+_NEAR, _SETTLED = 0.5, 0.1
+_MOST_STARTS = 12  # rounds that take the readings as independent
+_MOST_SEARCHES = 8  # after which V and the prior are held, as a choice among priors can alternate
+_MOST_ROUNDS = 200
+LOG = []
+
+
+@dataclass(frozen=True)
+class _Settled:
+    """A fit that reproduces its own working readings."""
+
+    stage: Stage
+    linearisation: Linearisation
+
+    @property
+    def fit(self) -> Conditional:
+        return self.stage.smoothing.conditional
+
+
+def estimate_marginal(problem: Problem, lam: Lam, mean_size: float) -> Solution:
+    """Fit a model whose readings have, on average, so many trials or so much exposure."""
+    found = refine(problem, partial(_on_basis, problem, lam, mean_size), _Settled.fit.fget)
+    solution = solution_of(problem, found.stage, _meat(found.fit))
+    return replace(solution, unit_weight=found.linearisation.unit_weight)
+
+
+def _on_basis(
+    problem: Problem, lam: Lam, mean_size: float, basis: Basis, before: _Settled | None
+) -> _Settled:
+    likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
+    if before:
+        linearisation = before.linearisation
+        likelihood = linearisation.about(likelihood, _predictor(before.stage))
+    else:
+        linearisation, likelihood = _start(problem, likelihood, mean_size)
+    least = _least_noise(likelihood, Progress.of(likelihood), linearisation, mean_size)
+    scales = replace(likelihood.hyper.scales, least_noise=least)
+    likelihood, loose = scaled(replace(likelihood, hyper=replace(likelihood.hyper, scales=scales)))
+
+    stage = stage_of(problem, lam, likelihood, loose, before.stage if before else None)
+    for count in range(1, _MOST_ROUNDS):
+        likelihood = linearisation.about(likelihood, _predictor(stage))
+        step = Progress.of(likelihood).step
+        LOG.append(round(step, 2))
+        if step < _SETTLED:
+            return _Settled(stage, linearisation)
+        if step > _NEAR and count < _MOST_SEARCHES:
+            stage = stage_of(problem, lam, likelihood, loose, stage)
+        else:
+            stage = _held(stage, likelihood)
+    raise ConvergenceError(
+        f"The mean did not settle in {_MOST_ROUNDS} rounds. Check y for stray values such as "
+        "missing-value codes, or try a simpler curve_effect or a fixed lam."
+    )
+
+
+def _start(
+    problem: Problem, likelihood: Likelihood, mean_size: float
+) -> tuple[Linearisation, Likelihood]:
+    """Working readings near the fit, from cheap rounds. Their weights average about one."""
+    linearisation = Linearisation.of(problem, mean_size)
+    likelihood = linearisation.about(likelihood, None)
+    progress = Progress.of(likelihood)
+    for _ in range(_MOST_STARTS):
+        fit = least_squares(likelihood)
+        fit = fit.with_prior(scan(fit, rescale=True).best)
+        least = _least_noise(likelihood, progress, linearisation, mean_size)
+        covariance = fit.precision.inverse_blocks * max(best_multiple(fit), least**2)
+        unit = linearisation.unit_weight * progress.weight / likelihood.size
+        linearisation = replace(linearisation, unit_weight=unit)
+        likelihood = linearisation.about(likelihood, Predictor(likelihood.layout, fit.beta, covariance))
+        progress = Progress.of(likelihood)
+        LOG.append(-round(progress.step, 2))
+        if progress.step < 1:
+            break
+    return linearisation, likelihood
+
+
+def _least_noise(
+    likelihood: Likelihood, progress: Progress, linearisation: Linearisation, mean_size: float
+) -> float:
+    """The family's own noise, for the share of it that no residual can show."""
+    if not linearisation.added.any():
+        return NOISE_FLOOR
+    share = max(progress.unshown, 0.0) / likelihood.size
+    import os
+    share = max(share, float(os.environ.get(linearisation.family.name, 0)))
+    return max(float(np.sqrt(share / (linearisation.unit_weight * mean_size))), NOISE_FLOOR)
+
+
+def _predictor(stage: Stage) -> Predictor:
+    fit, centre = stage.smoothing.conditional, stage.smoothing.centre
+    return Predictor(fit.likelihood.layout, fit.beta, centre.precision.inverse_blocks)
+
+
+def _held(stage: Stage, likelihood: Likelihood) -> Stage:
+    """The same V and priors for other working readings."""
+    old, centre = stage.smoothing.conditional, stage.smoothing.centre
+    fit = likelihood.at(old.theta, old.penalties)
+    centre = fit.with_prior(centre.log_tau, centre.penalties)
+    return replace(stage, smoothing=replace(stage.smoothing, conditional=fit, centre=centre))
+
+
+def _meat(fit: Conditional) -> Meat:
+    """What the residuals show, and what the model says of the rest."""
+    found, part = meat(fit), fit.likelihood.with_readings(shown).factor(fit.variances)
+    return replace(found, views=found.views + fit.factorisation.products.gram - part.products.gram)

@@ -1,0 +1,201 @@
+"""Working readings: counts and the like, as Gaussian readings of the mean on its link's scale.
+
+About a linear predictor eta with the mean mu, a reading y gives
+
+    z = eta + score / w        score = (y - mu) mu' / v(mu)        w = mu'^2 / v(mu)
+
+with the weight w. As z is linear in y, curves that were condensed stay so. Two things keep it
+sound where every count is zero, or every answer the same:
+
+- Each group gets half an event, and half a failure if it can have one, spread evenly over its
+  readings. That is Jeffreys' prior for its level, which is otherwise infinite.
+- w is averaged over the posterior of eta. Zeros are a wall that eta cannot pass, and the
+  curvature at an estimate far from that wall would not show it. The score stays as it is.
+
+No residual can show the variance that goes with those two, so the model has to supply it.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.engine.blocks import Blocks
+from bayesmean.engine.layout import Layout
+from bayesmean.engine.likelihood import Likelihood
+from bayesmean.engine.matrices import BatchMatrices
+from bayesmean.estimation.problem import Problem
+from bayesmean.linalg.rows import Rows
+from bayesmean.model.families import Family
+from bayesmean.model.links import LINKS
+
+_JEFFREYS = 0.5  # events
+_NODE = np.sqrt(3.0)  # of Gauss and Hermite's rule of three points, whose weights are 1, 4 and 1
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A posterior of eta: views of the mean's coefficients in a layout, and of their covariance."""
+
+    layout: Layout
+    beta: Floats
+    covariance: Floats
+
+    def rows(self, blocks: Blocks) -> Rows:
+        """The mean's own columns at each reading, for blocks in the order of their views."""
+        layout, design = self.layout, blocks.design
+        alone = replace(layout, model=replace(layout.model, levels=(), crossed=None))
+        per_view = np.bincount(design.group * layout.separate, minlength=layout.views)
+        return replace(alone, shared_basis=None).rows(design, per_view, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkingBlocks(Blocks):
+    """Blocks of working readings, with the point about which they were made.
+
+    Attributes:
+        readings: the blocks that they came from.
+        rows: `Predictor.rows` in this layout, once they have been needed.
+        eta, widening: for each row; the second is the log of w's average over w.
+        shown: the share of each row's weight whose variance the residuals can show.
+        step: how far eta was asked to move to get here, at most, in its sds.
+    """
+
+    readings: Blocks
+    rows: Rows | None
+    eta: Floats
+    widening: Floats
+    shown: Floats
+    step: float
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The largest step, and the sums over readings of their weights and of what is not shown."""
+
+    step: float
+    weight: float
+    unshown: float
+
+    def __add__(self, other: "Progress") -> "Progress":
+        sums = self.weight + other.weight, self.unshown + other.unshown
+        return Progress(max(self.step, other.step), *sums)
+
+    @staticmethod
+    def of(likelihood: Likelihood) -> "Progress":
+        """Of a likelihood of working readings."""
+        return likelihood.batches.map(_progress).total()
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """How a problem's readings become working readings.
+
+    Attributes:
+        added, level: (groups,) Jeffreys' events for each unit of size, and the overall eta.
+        unit_weight: the w that counts as a weight of one.
+    """
+
+    family: Family
+    added: Floats
+    level: Floats
+    unit_weight: float = 1.0
+
+    @staticmethod
+    def of(problem: Problem, mean_size: float) -> "Linearisation":
+        """For readings of which one with a weight of one has so many trials or so much exposure."""
+        family = problem.model.family
+        weight, total = problem.blocks.map(partial(_totals, problem.model.mean.groups)).total()
+        added = _JEFFREYS * bool(family.size_argument) / (weight * mean_size)
+        level = (total / weight + added) / _stretch(family, added)
+        return Linearisation(family, added, LINKS[family.link](level))
+
+    def about(self, likelihood: Likelihood, predictor: Predictor | None) -> Likelihood:
+        """Working readings about a posterior or, at first, about each group's level."""
+        own = predictor is not None and predictor.layout.basis is likelihood.layout.basis
+        return likelihood.with_readings(partial(self._moved, predictor, own))
+
+    def _moved(self, predictor: Predictor | None, own: bool, blocks: Blocks) -> WorkingBlocks:
+        last = blocks if isinstance(blocks, WorkingBlocks) else None
+        readings, rows, step = last.readings if last else blocks, None, np.inf
+        if predictor is None:
+            eta = self.level[blocks.design.group]
+            return self._working(readings, eta, 0 * eta, rows=rows, step=step)
+        rows = (last and last.rows) or predictor.rows(blocks)
+        eta = rows.times(predictor.beta)[:, 0]
+        variance = rows.blocks(predictor.covariance, np.ones(len(eta), dtype=np.int64)).data
+        sd = np.sqrt(variance.clip(1e-300))
+        if last:  # a long step along a tangent overshoots a mean that is exponential
+            gap = eta - last.eta
+            eta, step = last.eta + np.arcsinh(gap), float(np.abs(gap / sd).max())
+        widening = self._widening(eta, sd)
+        if last:  # Newton's step, since more weight leaves less sd to average over
+            change = (widening - last.widening) / (1 + widening)
+            widening, step = last.widening + change, max(step, float(np.abs(change).max()))
+        return self._working(readings, eta, widening, rows=rows if own else None, step=step)
+
+    def _information(self, eta: Floats) -> Floats:
+        return np.asarray(LINKS[self.family.link].slope(eta) * self.family.gain(eta))
+
+    def _widening(self, eta: Floats, sd: Floats) -> Floats:
+        reach = (_NODE * sd).clip(max=30.0)
+        sides = self._information(eta - reach) + self._information(eta + reach)
+        return np.log(((4 + sides / self._information(eta).clip(1e-300)) / 6).clip(1))
+
+    def _working(
+        self, readings: Blocks, eta: Floats, widening: Floats, **state: Any
+    ) -> WorkingBlocks:
+        design, family = readings.design, self.family
+        added, information = self.added[design.group], self._information(eta)
+        stretch = _stretch(family, added)
+        weight = np.maximum(information * np.exp(widening), added / stretch)
+        factor = family.gain(eta) / weight
+        offset = eta + factor * (added / stretch - LINKS[family.link].inverse(eta))
+        factor /= stretch
+        if len(readings.y) > len(eta):
+            factor = factor.repeat(readings.widths.repeat(readings.sizes))
+        working = replace(readings, y=readings.y * factor).less(-offset)
+        working = replace(
+            working, design=replace(design, weight=design.weight * weight / self.unit_weight)
+        )
+        return WorkingBlocks(
+            **{each.name: getattr(working, each.name) for each in fields(working)},
+            readings=readings,
+            eta=eta,
+            widening=widening,
+            shown=((information - added) / weight).clip(1e-6),
+            **state,
+        )
+
+
+def shown(blocks: Blocks) -> Blocks:
+    """Working blocks with only the weight whose variance the residuals can show."""
+    assert isinstance(blocks, WorkingBlocks)
+    design = replace(blocks.design, weight=blocks.design.weight * blocks.shown)
+    return replace(blocks, design=design)
+
+
+def _stretch(family: Family, added: Floats) -> Floats:
+    """By how much the added events and failures multiply a number of trials."""
+    return np.asarray(1 + 2 * added * np.isfinite(family.bounds[1]))
+
+
+def _totals(groups: int, blocks: Blocks) -> Floats:
+    """(2, groups) the sums of the readings' weights, and of their weighted values."""
+    design = blocks.design
+    row = np.repeat(np.arange(len(design)), blocks.widths.repeat(blocks.sizes))
+    sums = blocks.counts.repeat(blocks.sizes), np.bincount(row, blocks.y * blocks.entry_multipliers)
+    return np.array([np.bincount(design.group, design.weight * x, groups) for x in sums])
+
+
+def _progress(batch: BatchMatrices) -> Progress:
+    total = Progress(0.0, 0.0, 0.0)
+    for part in batch.parts:
+        blocks = part.blocks
+        assert isinstance(blocks, WorkingBlocks)
+        counts = blocks.counts.repeat(blocks.sizes)
+        sums = float(counts @ blocks.design.weight), float(counts @ (1 - blocks.shown))
+        total += Progress(blocks.step, *sums)
+    return total
