@@ -16,7 +16,10 @@ from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.engine.posterior import KnotPosterior
 from bayesmean.engine.prior import remainder_sd
+from bayesmean.estimation.one_lam import Scan, floored, scan
+from bayesmean.estimation.smoothing import about
 from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.spectrum import Spectrum
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Adaptation
 from bayesmean.model.mean import Query
@@ -61,7 +64,9 @@ class Sampled:
         fitted = likelihood.at(solution.theta, shapes[0][1])
         error = _Sandwich(solution, fitted) if free[lams:].any() else None
         if solution.nodes and solution.nodes[0][1][0] and free[:lams].any():
-            shapes = [(x - fitted.log_tau, likelihood.penalties(own)) for x, own in solution.nodes]
+            # A drawn tau moves a node by its distance from the median, for the mode may be zero.
+            median = about(fitted, of_taus(fitted)).centre.log_tau
+            shapes = [(x - median, likelihood.penalties(own)) for x, own in solution.nodes]
         chosen = set(np.linspace(0, len(thetas) - 1, _STATES).round())
         betas, draws, picked = [], [], []
         for k, (theta, (shift, penalties)) in enumerate(zip(thetas, cycle(shapes))):
@@ -126,6 +131,15 @@ class Sampled:
             )
             draws[:, own] += query.loadings[own, term, None] * between[:, None]
         return Draws(mean.evaluate(query, values, self.centre[:, None])[..., 0], draws)
+
+
+def of_taus(fit: Conditional) -> Scan:
+    """The likelihood from which the fit chose its taus."""
+    if fit.penalties[0].adaptation is None and len(fit.penalties[0].root):
+        return floored(fit, scan(fit, rescale=False))
+    return Scan(
+        fit.log_tau, fit.log_tau, [Spectrum.of(fit, lam) for lam in range(len(fit.log_tau))]
+    )
 
 
 class _Sandwich:

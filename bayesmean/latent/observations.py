@@ -4,15 +4,17 @@ That average is Z(m, v), for f ~ N(m, v). Expectation propagation needs nothing 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, log_ndtr
+from scipy.special import gammaln, log_ndtr, ndtri_exp
 
 from bayesmean._types import Floats, Ints
 from bayesmean.latent.cavities import normal_log_density
+from bayesmean.latent.marginal_mean import expectation, marginal_mean
 from bayesmean.model.families import Family
+from bayesmean.model.links import LINKS
 
 #: Gauss-Hermite's, for a standard normal.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
@@ -66,6 +68,10 @@ class Observations(ABC):
     def draw(self, f: Floats, sigma2: float, rng: np.random.Generator) -> Floats:
         """New readings."""
 
+    @abstractmethod
+    def standardised(self, cavity: Floats, sigma2: float) -> Floats:
+        """(N,) residuals that have a mean of zero and a variance of one for (2, N) m and v."""
+
 
 @dataclass(frozen=True)
 class Located(Observations):
@@ -99,6 +105,12 @@ class Located(Observations):
         nu = self.family.freedom
         noise = rng.standard_t(nu, f.shape) if np.isfinite(nu) else rng.standard_normal(f.shape)
         return np.asarray(f + noise * np.sqrt(sigma2 / self.size))
+
+    def standardised(self, cavity: Floats, sigma2: float) -> Floats:
+        """Normal scores. A censored reading has none."""
+        side = np.where(self.y > cavity[0], 1, -1)
+        tail = replace(self, side=side, scale=1.0).tilted(cavity, cavity, sigma2).log_z
+        return np.where(self.side == 0, -side * ndtri_exp(tail), np.nan)
 
     def _precisions(self, squares: Floats) -> tuple[Floats, Floats]:
         """(nodes, N) precisions that cover each reading's posterior, and their log weights."""
@@ -158,6 +170,17 @@ class Linked(Observations):
         if self.family.size_argument:  # NumPy draws no count above 1e18
             return np.asarray(rng.poisson(np.exp((f + np.log(self.size)).clip(max=41))) / self.size)
         return np.asarray(rng.gamma(self.size / sigma2, np.exp(f) * sigma2 / self.size))
+
+    def standardised(self, cavity: Floats, sigma2: float) -> Floats:
+        """Pearson's."""
+        family, inverse = self.family, LINKS[self.family.link].inverse
+        mean = marginal_mean(family.link, *cavity)
+        dispersion = (1.0 if family.size_argument else sigma2) / self.size
+
+        def square(f: Floats) -> Floats:
+            return (inverse(f) - mean) ** 2 + dispersion * family.variance(inverse(f))
+
+        return np.asarray((self.y - mean) / np.sqrt(expectation(square, *cavity)))
 
 
 def _beyond(side: Floats | Ints, gap: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:

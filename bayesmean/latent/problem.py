@@ -11,11 +11,14 @@ from bayesmean.data.batches import Batch, deal, taken_apart, work
 from bayesmean.data.partitions import InMemory, Partitions
 from bayesmean.engine.blocks import Blocks, Standard
 from bayesmean.engine.layout import Layout
+from bayesmean.engine.posterior import KnotPosterior
 from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.solution import Solution
 from bayesmean.latent.observations import Linked, Located, Observations
-from bayesmean.latent.propagation import SETTLED, Propagation
+from bayesmean.latent.propagation import SETTLED, Propagated, Propagation
 from bayesmean.model.families import Family
 from bayesmean.model.hyperparameters import Hyperparameters
+from bayesmean.model.mean import Query
 
 _WORK = 300_000  # in one batch, counted in pairs of readings
 _MOST_PAIRS = 50_000_000  # of readings within curves; a sweep holds about ten numbers for each
@@ -74,6 +77,32 @@ class LatentProblem(Problem):
     @cached_property
     def blocks(self) -> Partitions[Blocks]:
         return self.batches.map(_apart).keep()
+
+    def mean_at_readings(self, posterior: KnotPosterior) -> Floats:
+        """(N,) its expectation."""
+        mean, design = self.model.mean, self.curves.design
+        query, values = Query(design.t, np.eye(mean.terms)), posterior.basis.values(design.t)
+        terms = mean.evaluate(query, values, posterior.beta[:, None])[..., 0]
+        return np.asarray((mean.loadings(design) * terms.T).sum(axis=1))
+
+    def doubting(self, posterior: KnotPosterior, scale2: float) -> "LatentProblem":
+        """Under heavy tails, starting from sites that distrust readings far from this mean.
+
+        A reading can then be believed or not, and propagation settles near where it starts.
+        """
+        seen, nu = self.observations, self.model.family.freedom
+        if np.isinf(nu):
+            return self
+        squares = (seen.y - self.mean_at_readings(posterior)) ** 2
+        return replace(
+            self, sites=np.array([seen.y, (nu * scale2 / seen.size + squares) / (nu + 1)])
+        )
+
+    def settled(self, found: Solution) -> Propagated:
+        """The sites of a solution."""
+        start = self.doubting(found.on_basis, found.hyper.scales.spread**2)
+        likelihood = start.likelihood(found.layout, found.hyper)
+        return likelihood.at(found.theta, likelihood.penalties(found.adaptations))
 
     def longest(self, knots: int) -> int:
         return self.descriptives.longest

@@ -29,7 +29,8 @@ SETTLED = 1e-3
 #: The same for NUTS, which is only steered by the gradient: the log density errs by about the sum
 #: itself. And for differences of the gradient.
 FOR_DRAWS, FOR_DIFFERENCES = 1e-2, 1e-12
-_MOST_SWEEPS, _SHORTEST = 500, 0.05
+_MOST_SWEEPS, _SHORTEST = 200, 0.05
+_NEAR = 1.0  # the same sum, for sites that have no fixed point
 #: The least precision of a site, as a share of that of its cavity and the noise. An outlier asks
 #: for a negative one, which no normal reading has. It then keeps its pull on the mean alone.
 _LEAST = 1e-4
@@ -64,10 +65,14 @@ def propagate(
 ) -> FixedPoint[T]:
     """Move all sites at once until they settle, by shorter steps whenever they turn back.
 
+    Two readings that contradict each other, where no others decide, can keep their sites circling
+    for ever. The nearest that they came to settling then serves.
+
     Args:
         condition: takes normal readings and their variances. Returns anything, and `left_out`.
     """
     step, longest, before = 1.0, 1.0, np.zeros_like(sites)
+    nearest, least = None, _NEAR
     for _ in range(_MOST_SWEEPS):
         z, noise = sites
         result, (mean, total) = condition(z, noise + observations.nugget(sigma2))
@@ -86,8 +91,10 @@ def propagate(
         )
         if not np.isfinite(left := np.vdot(moves, moves)):
             break
+        if left < least:
+            nearest, least = FixedPoint(result, sites, cavity, tilted), left
         if left < tolerance:
-            return FixedPoint(result, sites, cavity, tilted)
+            break
         # The moves that are left say how far the last step should have gone. Sites of outliers
         # can chase each other in a cycle, so each step that made things worse shortens all later.
         if (last := np.vdot(before, before)) > 0:
@@ -98,7 +105,9 @@ def propagate(
         precision = (1 - step) / noise + step / narrow
         sites = np.array([(1 - step) * z / noise + step * target / narrow, 1 + 0 * z]) / precision
         before = moves
-    raise LinAlgError("expectation propagation did not settle")
+    if nearest is None:
+        raise LinAlgError("expectation propagation did not settle")
+    return nearest
 
 
 @dataclass(frozen=True)
@@ -170,7 +179,9 @@ def to_full_precision(likelihood: Likelihood) -> Likelihood:
     """One whose gradient is smooth enough to be differenced, which a Gaussian one is already."""
     if not isinstance(likelihood, Propagation):
         return likelihood
-    return replace(likelihood, sites=likelihood.sites.copy(), follows=True, tolerance=FOR_DIFFERENCES)
+    return replace(
+        likelihood, sites=likelihood.sites.copy(), follows=True, tolerance=FOR_DIFFERENCES
+    )
 
 
 def _put(starts: Ints, z: Floats, weight: Floats, blocks: Blocks) -> Blocks:

@@ -9,31 +9,34 @@ from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.data import ModelFrame
 from bayesmean.engine.likelihood import Conditional
-from bayesmean.estimation.independence import under_independence
+from bayesmean.estimation.independence import least_squares, under_independence
 from bayesmean.estimation.kept import Kept
-from bayesmean.estimation.one_lam import scan
+from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.search import find_variances
 from bayesmean.estimation.smoothing import Smoothing, about, by_marginal_likelihood
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Stage, _solution
+from bayesmean.estimation.solve import Stage, solution_of
 from bayesmean.latent.problem import LatentProblem
+from bayesmean.latent.propagation import Propagation
 from bayesmean.model.adaptation import Lattice
+
+_MOST_ROUNDS, _SETTLED = 50, 0.1  # of reweighting, and the change in a log weight that ends it
 
 
 def estimate_latent(problem: LatentProblem, prior: Floats | float | None) -> Solution:
     """Fit under one lam, under (lams,) values of tau^2, or by marginal likelihood for None."""
     stage = refine(problem, partial(_on_basis, problem, prior), lambda x: x.smoothing.conditional)
-    found = _solution(problem, stage)
-    penalties = stage.smoothing.conditional.penalties
-    settled = problem.likelihood(found.layout, found.hyper).at(found.theta, penalties)
-    return replace(found, deviance=settled.deviance)
+    found = solution_of(problem, stage)
+    return replace(found, deviance=problem.settled(found).deviance)
 
 
 def of_subjects(frame: ModelFrame, marginal: Solution, lam_given: bool) -> Solution:
     """The subject-level model that goes with a marginal fit: its effects, on the link's scale."""
-    problem = replace(Kept(frame, marginal).problem, standard=replace(marginal.standard, mean_size=None))
+    problem = replace(
+        Kept(frame, marginal).problem, standard=replace(marginal.standard, mean_size=None)
+    )
     tau2 = marginal.variances.tau2
     problem = replace(LatentProblem.of_frame(problem, frame), spread=marginal.hyper.scales.spread)
     return estimate_latent(problem, tau2 if lam_given else None)
@@ -43,9 +46,12 @@ def _on_basis(
     problem: LatentProblem, prior: Floats | float | None, basis: Basis, before: Stage | None
 ) -> Stage:
     likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
+    if np.isfinite(problem.model.family.freedom):
+        likelihood = _reweighted(problem, likelihood)
     spread, loose = under_independence(likelihood)
     loose, hyper = np.log(loose / spread**2) / 2, problem.hyperparameters(problem.spread or spread)
-    likelihood, start, earlier = replace(likelihood, hyper=hyper, follows=True), hyper.start, None
+    afresh, start, earlier = replace(likelihood, hyper=hyper), hyper.start, None
+    likelihood = replace(afresh, sites=afresh.sites.copy(), follows=True)
     if before:
         earlier = before.smoothing.centre
         start = hyper.converted(earlier.theta, earlier.likelihood.hyper)
@@ -55,16 +61,40 @@ def _on_basis(
     fit = optimum.result[0]
     if prior is not None:
         return Stage(optimum, None, Smoothing(fit, fit))
-    # The sites under a loose mean choose a prior, and the sites under that one choose again.
-    first = _smoothing(problem, fit, earlier)
-    sites = likelihood.at(first.conditional.theta, first.conditional.penalties).likelihood
-    return Stage(optimum, loose, _smoothing(problem, sites.at(fit.theta), first.centre))
+    # A loose mean believes an outlier that stands alone, and an adaptive prior would bend to it.
+    # So the sites settle afresh under the kernel (10) before the prior may adapt to them.
+    smoothing = _smoothing(problem, fit, False, None)
+    for _ in range(1 + problem.model.adaptive):
+        chosen = smoothing.conditional
+        sites = afresh.at(chosen.theta, chosen.penalties).likelihood
+        smoothing = _smoothing(problem, sites.at(fit.theta), problem.model.adaptive, earlier)
+        earlier = smoothing.centre
+    return Stage(optimum, loose, smoothing)
 
 
-def _smoothing(problem: Problem, loose: Conditional, before: Conditional | None) -> Smoothing:
+def _reweighted(problem: LatentProblem, likelihood: Propagation) -> Propagation:
+    """With the weights of a Student-t fit to independent readings, by expectation maximisation.
+
+    Otherwise outliers would set how loose the loose mean is, and it would pass through them.
+    """
+    for _ in range(_MOST_ROUNDS):
+        fit = least_squares(likelihood)
+        fit = fit.with_prior(scan(fit, rescale=True).best)
+        scale2 = best_multiple(fit)
+        sites, before = problem.doubting(fit.posterior, scale2).sites, likelihood.sites
+        batches = likelihood.given(sites[0], scale2 / sites[1]).batches
+        likelihood = replace(likelihood, batches=batches, sites=sites)
+        if np.abs(np.log(sites[1] / before[1])).max() < _SETTLED:
+            break
+    return likelihood
+
+
+def _smoothing(
+    problem: Problem, loose: Conditional, adapt: bool, before: Conditional | None
+) -> Smoothing:
     model = problem.model
     if model.independent:  # sigma is no multiple of the sites' variances, so it stays as it is
         found = scan(loose, rescale=False)
         return about(loose.with_prior(found.best), found)
     lattice = Lattice.among(problem.candidates.points, model.mean.prior.periodic)
-    return by_marginal_likelihood(loose, lattice if model.adaptive else None, before)
+    return by_marginal_likelihood(loose, lattice if adapt else None, before)

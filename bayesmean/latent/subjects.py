@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri_exp
 
 from bayesmean._types import Floats
 from bayesmean.curves.new import NewCurves
@@ -14,10 +13,11 @@ from bayesmean.data import Curves, ModelFrame
 from bayesmean.engine.blocks import Standard
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.problem import Problem
-from bayesmean.latent.observations import Located, Observations
+from bayesmean.latent.observations import Observations
 from bayesmean.latent.problem import LatentProblem, observations_of
 from bayesmean.latent.propagation import FOR_DRAWS, Propagated, propagate
 from bayesmean.linalg import ragged
+from bayesmean.model.hyperparameters import Variances
 
 _NEW_READINGS = 192  # at a time; the mean's covariance is formed for all their pairs
 _NOISELESS = 1e4  # a weight that leaves too little noise to see, and V invertible
@@ -33,9 +33,7 @@ class Subjects(Kept):
 
     @cached_property
     def fitted(self) -> Propagated:
-        found = self.solution
-        likelihood = self._unsettled.likelihood(found.layout, found.hyper)
-        return likelihood.at(found.theta, likelihood.penalties(found.adaptations))
+        return self._unsettled.settled(self.solution)
 
     @cached_property
     def problem(self) -> LatentProblem:
@@ -63,7 +61,9 @@ class Subjects(Kept):
         """The problem whose replicates are f, and keep each curve."""
         curves = self.frame.curves()
         weight = np.full(len(curves.y), 1.0 if self.observations.nugget(1.0) else _NOISELESS)
-        return self.working.each_curve(replace(self.frame, parts=(_with(curves, curves.y, weight),)))
+        return self.working.each_curve(
+            replace(self.frame, parts=(_with(curves, curves.y, weight),))
+        )
 
     def newcomers(self, frame: ModelFrame) -> ModelFrame:
         """New subjects with sites for readings, each settled given that subject's own alone."""
@@ -84,21 +84,25 @@ class Subjects(Kept):
             return None, np.hstack(out)
 
         seen = replace(seen, has_sigma=self.observations.has_sigma)
-        return self._standing_in(frame, seen, propagate(seen, sigma2, seen.start(), condition).sites)
+        return self._standing_in(
+            frame, seen, propagate(seen, sigma2, seen.start(), condition).sites
+        )
 
     def trajectories(self) -> Floats:
         """(N,) the expectation of each reading's curve, on the scale of the solution."""
         point, nugget = self.fitted.point, self.observations.nugget(self.fitted.variances.sigma2)
         return np.asarray(point.cavity[0] + (point.cavity[1] - nugget) * point.tilted.slope)
 
-    def quantile_residuals(self) -> Floats:
-        """(N,) the normal score of each reading given all the others. A censored one has none."""
-        seen, cavity = self.observations, self.fitted.point.cavity
-        assert isinstance(seen, Located)
-        side = np.where(seen.y > cavity[0], 1, -1)
-        beyond = replace(seen, side=side, scale=1.0)
-        tail = beyond.tilted(cavity, cavity, self.fitted.variances.sigma2).log_z
-        return np.where(seen.side == 0, -side * ndtri_exp(tail), np.nan)
+    def standardised(self) -> Floats:
+        """(N,) how far each reading lies from what all the others predict."""
+        return self.observations.standardised(
+            self.fitted.point.cavity, self.fitted.variances.sigma2
+        )
+
+    def variance(self, variances: Variances, t: Floats) -> Floats:
+        """(q,) of f about the typical subject's curve, at (q, d) points."""
+        effects = sum((effect(t, t) for effect in variances.shared), variances.curve(t, t))
+        return effects + self.observations.nugget(variances.sigma2)
 
     def _gaussian(self, frame: ModelFrame) -> Problem:
         """The sites' weights already hold any that make the curves count the same."""

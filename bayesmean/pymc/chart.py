@@ -27,7 +27,9 @@ def laplace(density: Density, start: Floats) -> tuple[Floats, Floats]:
         hessian = (gradient - moved) / _STEP
         return Point(u, -2 * value, -2 * gradient, hessian + hessian.T, None)
 
-    mode = descend(objective, objective(start), np.outer([-np.inf, np.inf], np.ones(len(start))), 0.02)
+    mode = descend(
+        objective, objective(start), np.outer([-np.inf, np.inf], np.ones(len(start))), 0.02
+    )
     values, vectors = np.linalg.eigh(mode.curvature / 2)
     return mode.x, (vectors / np.abs(values).clip(_WIDEST**-2)) @ vectors.T
 

@@ -10,9 +10,8 @@ from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.kept import Kept
-from bayesmean.estimation.one_lam import Scan, floored, scan
 from bayesmean.estimation.resolution import refine
-from bayesmean.estimation.spectrum import Spectrum
+from bayesmean.estimation.sampled import of_taus
 from bayesmean.latent.propagation import to_full_precision
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
@@ -42,7 +41,7 @@ class Geometry:
             )
             likelihood = to_full_precision(likelihood)
             fit = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
-            cut = None if solution.loose is None else (solution.loose, _of_taus(fit))
+            cut = None if solution.loose is None else (solution.loose, of_taus(fit))
             marginal = Marginal(priors, likelihood, fit.penalties, cut)
             return Geometry._at_mode(marginal, solution.theta, solution.descriptives.gap(0.5))
 
@@ -94,15 +93,6 @@ class Geometry:
 
     def at_centre(self) -> Conditional:
         return self.marginal.likelihood.at(self.theta(np.zeros(self.size)), self.marginal.penalties)
-
-
-def _of_taus(fit: Conditional) -> Scan:
-    """The likelihood from which the fit chose its taus."""
-    if fit.penalties[0].adaptation is None and len(fit.penalties[0].root):
-        return floored(fit, scan(fit, rescale=False))
-    return Scan(
-        fit.log_tau, fit.log_tau, [Spectrum.of(fit, lam) for lam in range(len(fit.log_tau))]
-    )
 
 
 def _traded(marginal: Marginal, trade: Trade | None, x: Floats) -> tuple[float, Floats]:

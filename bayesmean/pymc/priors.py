@@ -177,7 +177,9 @@ class Priors:
     def log_densities(self, thetas: Floats) -> dict[str, Floats]:
         """The log prior density of each free hyperparameter, in its own units."""
         values = np.moveaxis(self.values(thetas), -1, 0)
-        free = {x.name: (x, own) for x, own in zip(self.entries, values, strict=True) if not x.fixed}
+        free = {
+            x.name: (x, own) for x, own in zip(self.entries, values, strict=True) if not x.fixed
+        }
         with uncompiled():
             logs = [pm.logp(entry.distribution(), own) for entry, own in free.values()]
             return dict(zip(free, pm.compile([], logs)() if logs else [], strict=True))

@@ -14,7 +14,7 @@ from bayesmean.engine.held_out import held_out_densities
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.sampled import Sampled
 from bayesmean.latent.cavities import left_out, normal_log_density, reading_order
-from bayesmean.latent.marginal_mean import marginal_mean, variance_of_f
+from bayesmean.latent.marginal_mean import marginal_mean
 from bayesmean.latent.propagation import Propagated
 from bayesmean.latent.subjects import Subjects
 from bayesmean.results.comparing import per_unit
@@ -41,11 +41,14 @@ def curves(fit: Record, sampled: Sampled, shape: Shape, grid: Grid) -> xr.Datase
             values = _values(effects.distribution(grid.t[: len(points.t)], 0, True, False))
             labels = leading | {dim: pd.Index([coding.columns[k] for k in columns])}
             out.update(points.label({name: effects.scale().inverse(values)}, labels))
-    linked, link = _values(drawn.distribution(grid.t, 0, True, False)), fit.solution.model.family.link
+    linked, link = (
+        _values(drawn.distribution(grid.t, 0, True, False)),
+        fit.solution.model.family.link,
+    )
     found = {"mu": drawn.scale().inverse(linked)}
     if link != "identity":
-        seen, hyper = subjects(fit).observations, fit.solution.hyper
-        spread = np.array([variance_of_f(hyper.variances(x), seen, grid.t) for x in sampled.thetas])
+        own, hyper = subjects(fit), fit.solution.hyper
+        spread = np.array([own.variance(hyper.variances(x), grid.t) for x in sampled.thetas])
         found = {"mu": marginal_mean(link, linked, spread[:, None]), "typical": found["mu"]}
     out.update(grid.label(found, leading | drawn.leading))
     out["mu"].attrs["long_name"] = fit.estimand.label
@@ -114,7 +117,9 @@ class HeldOutReadings:
         self.densities.append(density - np.log(self.fit.scale))
         if self.rng:
             f, sigma2 = self.rng.normal(mean, np.sqrt(variance)), conditional.variances.sigma2
-            self.draws.append(subjects(self.fit).observations.draw(f, sigma2, self.rng) if point else f)
+            self.draws.append(
+                subjects(self.fit).observations.draw(f, sigma2, self.rng) if point else f
+            )
 
     def groups(self, shape: Shape) -> dict[str, xr.Dataset]:
         out = {"log_likelihood": _by_reading(self.fit, np.array(self.densities), shape)}

@@ -17,7 +17,7 @@ from bayesmean._runtime import progress_shown, task
 from bayesmean.basis.knots import basis_on
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.sampled import Sampled
-from bayesmean.latent.marginal_mean import marginal_mean, variance_of_f
+from bayesmean.latent.marginal_mean import marginal_mean
 from bayesmean.latent.subjects import Subjects
 from bayesmean.model.mean import Query
 from bayesmean.results import bands, drawn, subject_level
@@ -67,7 +67,9 @@ def sample(
 
     settings = Settings(draws, tune, chains, cores, target_accept, nuts_sampler)
     if log_likelihood not in (True, False, "reading"):
-        raise ValueError(f'log_likelihood must be True, False or "reading", not {log_likelihood!r}.')
+        raise ValueError(
+            f'log_likelihood must be True, False or "reading", not {log_likelihood!r}.'
+        )
     fit, grid, rng = _sampled(exact), _joint_grid(exact, t), np.random.default_rng(seed)
     chosen, solution = priors_of(fit, priors), fit.solution
     if progress_shown():
@@ -196,9 +198,9 @@ def _check_mean(exact: Record, fit: Record, mode: Conditional) -> None:
     family = fit.solution.model.family
     if family.link == "identity":
         return
-    grid, seen = exact.estimand.grid(None), subject_level.subjects(fit).observations
+    grid = exact.estimand.grid(None)
     typical = mode.posterior.moments(Query(grid.t, exact.estimand.loadings))[0]
-    variance = variance_of_f(mode.variances, seen, grid.t)
+    variance = subject_level.subjects(fit).variance(mode.variances, grid.t)
     mean = marginal_mean(family.link, typical.reshape(-1, len(grid.t)), variance).ravel()
     band = bands.band(exact.estimand, grid, _AGREEMENT, simultaneous=True)
     estimate, lower, upper = (band[x].to_numpy().ravel() for x in ("estimate", "lower", "upper"))
@@ -219,7 +221,9 @@ def _leaving_out(
     kept, layout = fit.kept("sample"), likelihood.layout
     if what and not isinstance(kept, Subjects):
         longest = fit.solution.descriptives.longest if what == "reading" else layout.longest
-        likelihood = kept.each_curve().likelihood(replace(layout, longest=longest), likelihood.hyper)
+        likelihood = kept.each_curve().likelihood(
+            replace(layout, longest=longest), likelihood.hyper
+        )
     if what == "reading":
         return likelihood, drawn.HeldOutReadings(fit, likelihood, rng or None)
     return likelihood, drawn.HeldOutUnits(fit) if what else None

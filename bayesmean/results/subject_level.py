@@ -11,6 +11,7 @@ from bayesmean.data import ModelFrame
 from bayesmean.latent.options import propagated
 from bayesmean.latent.solve import of_subjects
 from bayesmean.latent.subjects import Subjects
+from bayesmean.model.links import LINKS
 from bayesmean.results.record import Record
 from bayesmean.results.singles import checking
 
@@ -62,27 +63,32 @@ def subjects(fit: Record) -> Subjects:
 
 
 def residuals(fit: Record) -> pd.DataFrame:
-    """Where the fit itself is by expectation propagation, from the readings and not their sites."""
-    if not propagated(fit.schema):
+    """The Gaussian table of the sites, with what it says of them replaced by the readings' own."""
+    if (record := of(fit, "residuals")) is fit:
         return checking.residuals(fit)
-    own = subjects(fit)
-    frame, standard = own.frame, fit.solution.standard
-    table = checking.residuals(Record.of(replace(fit.parts, frame=own.working.frame), own.working))
-    y, trajectory = frame.curves().y, standard.centre + standard.scale * own.trajectories()
+    own, standard = subjects(record), fit.solution.standard
+    frame, curves, link = own.frame, own.frame.curves(), LINKS[fit.solution.model.family.link]
+    table = checking.residuals(
+        Record.of(replace(record.parts, frame=own.working.frame), own.working)
+    )
+    fitted = np.array([own.problem.mean_at_readings(fit.solution.on_basis), own.trajectories()])
+    of_mean, trajectory = link.inverse(standard.centre + standard.scale * fitted)
     columns = {
-        "observed": y,
+        "observed": curves.y,
+        "mean": of_mean,
         "trajectory": trajectory,
-        "residual": y - trajectory,
-        "standardised": own.quantile_residuals(),
+        "residual": curves.y - trajectory,
+        "standardised": own.standardised(),
     }
-    rows = np.arange(len(y)) if frame.source_rows is None else frame.source_rows
-    table.iloc[rows, table.columns.get_indexer(pd.Index(columns))] = np.transpose([*columns.values()])
+    at = np.arange(len(curves.y)) if frame.source_rows is None else frame.source_rows
+    table.iloc[at, table.columns.get_indexer(pd.Index(columns))] = np.transpose([*columns.values()])
     return table
 
 
 def gaussian(fit: Record, purpose: str) -> Record:
     """The fit, for something that takes its noise to be normal and seen in full."""
-    if cause := propagated(fit.schema):
+    if fit.schema.family != "gaussian" or propagated(fit.schema):
+        cause = propagated(fit.schema) or f'family="{fit.schema.family}"'
         raise ValueError(
             f"{purpose} takes the readings to be Gaussian and uncensored, and this fit has "
             f"{cause}. Its readings can be checked with residuals() and sample(predictive=True)."

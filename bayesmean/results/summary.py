@@ -153,6 +153,8 @@ def _data(fit: Record) -> Rows:
             yield "paired", text
     if schema.weight_name is not None:
         yield "weights", schema.weight_name
+    if (side := getattr(frame, "censored", None)) is not None:
+        yield "censored", f"{(side < 0).sum():,} below their limit and {(side > 0).sum():,} above"
 
 
 def _design(fit: Record) -> str:
@@ -226,6 +228,8 @@ def _components(fit: Record, components: xr.Dataset) -> Rows:
             )
         elif name == repr(polynomial) and components.sizes["term"] > 1:
             text += " on average" + _line(components["polynomial_covariance"].to_numpy())
+        elif name == "noise" and np.isfinite(freedom := fit.solution.model.family.freedom):
+            text = f"scale {_number(sd)}, Student-t with {freedom:g} degrees of freedom"
         elif name == "noise" and fit.noise is not None:
             text += " on average; it changes with time"
         yield name, text

@@ -82,7 +82,9 @@ def test_built_up_priors_give_the_posterior_that_quadrature_does(levels, briefly
 
     u, same = np.tile(t, 12), np.kron(np.eye(12), np.ones((6, 6)))
     shared, sigma = 1e4 * (1 + np.outer(u, u)) + same, np.linspace(0.205, 0.995, 80)
-    logs = [stats.multivariate_normal(cov=shared + x**2 * np.eye(72)).logpdf(y.ravel()) for x in sigma]
+    logs = [
+        stats.multivariate_normal(cov=shared + x**2 * np.eye(72)).logpdf(y.ravel()) for x in sigma
+    ]
     weights = np.exp(logs - np.max(logs)) * density(sigma)
     mean = np.average(sigma, weights=weights)
     sd = np.sqrt(np.average((sigma - mean) ** 2, weights=weights))
