@@ -4,11 +4,17 @@ These are penalised generalised estimating equations, whose working covariance i
 model's. The mean does not depend on that being right, and the band is the sandwich.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import LinAlgError
 
+from bayesmean._types import Floats
+from bayesmean.data.curves import entry_columns
+from bayesmean.engine.elimination import FactoredBatch
+from bayesmean.engine.factored import Factored
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.independence import least_squares
@@ -26,7 +32,7 @@ from bayesmean.uncertainty.sandwich import Meat, meat
 _NEAR, _SETTLED = 0.5, 0.1
 _MOST_STARTS = 12  # rounds that take the readings as independent
 _MOST_SEARCHES = 8  # after which V and the prior are held, as a choice among priors can alternate
-_MOST_ROUNDS = 200
+_MOST_ROUNDS, _MOST_ATTEMPTS = 40, 8
 LOG = []
 
 
@@ -45,7 +51,7 @@ class _Settled:
 def estimate_marginal(problem: Problem, lam: Lam, mean_size: float) -> Solution:
     """Fit a model whose readings have, on average, so many trials or so much exposure."""
     found = refine(problem, partial(_on_basis, problem, lam, mean_size), _Settled.fit.fget)
-    solution = solution_of(problem, found.stage, _meat(found.fit))
+    solution = solution_of(problem, _with_tails(found.stage), _meat(found.fit))
     return replace(solution, unit_weight=found.linearisation.unit_weight)
 
 
@@ -59,24 +65,44 @@ def _on_basis(
     else:
         linearisation, likelihood = _start(problem, likelihood, mean_size)
     least = _least_noise(likelihood, Progress.of(likelihood), linearisation, mean_size)
-    scales = replace(likelihood.hyper.scales, least_noise=least)
-    likelihood, loose = scaled(replace(likelihood, hyper=replace(likelihood.hyper, scales=scales)))
+    for _ in range(_MOST_ATTEMPTS):
+        hyper = replace(likelihood.hyper, scales=replace(likelihood.hyper.scales, least_noise=least))
+        first, loose = scaled(replace(likelihood, hyper=hyper))
+        search = partial(stage_of, problem, lam, loose=loose)
+        stage = search(first, before=before.stage if before else None)
+        if settled := _settled(stage, linearisation, search):
+            return _Settled(settled, linearisation)
+        # A working correlation can be one that no such readings have, and then the equations have
+        # no root. More noise weakens it, and under independence they always have one.
+        least = max(2 * least, 2 * np.sqrt(_fit_of(stage).variances.sigma2))
+        least = max(least, first.hyper.scales.spread / 2)
+        LOG.append("again")
+    raise ConvergenceError(
+        "The mean did not settle. Check y for stray values such as missing-value codes, or try a "
+        "simpler curve_effect or a fixed lam."
+    )
 
-    stage = stage_of(problem, lam, likelihood, loose, before.stage if before else None)
+
+def _settled(
+    stage: Stage, linearisation: Linearisation, search: Callable[..., Stage]
+) -> Stage | None:
+    """The fit that reproduces its own working readings, if the rounds lead to one."""
     for count in range(1, _MOST_ROUNDS):
-        likelihood = linearisation.about(likelihood, _predictor(stage))
+        likelihood = linearisation.about(_fit_of(stage).likelihood, _predictor(stage))
         step = Progress.of(likelihood).step
         LOG.append(round(step, 2))
         if step < _SETTLED:
-            return _Settled(stage, linearisation)
-        if step > _NEAR and count < _MOST_SEARCHES:
-            stage = stage_of(problem, lam, likelihood, loose, stage)
-        else:
-            stage = _held(stage, likelihood)
-    raise ConvergenceError(
-        f"The mean did not settle in {_MOST_ROUNDS} rounds. Check y for stray values such as "
-        "missing-value codes, or try a simpler curve_effect or a fixed lam."
-    )
+            return stage
+        try:
+            again = step > _NEAR and count < _MOST_SEARCHES
+            stage = search(likelihood, before=stage) if again else _held(stage, likelihood)
+        except (LinAlgError, ConvergenceError):
+            break
+    return None
+
+
+def _fit_of(stage: Stage) -> Conditional:
+    return stage.smoothing.conditional
 
 
 def _start(
@@ -105,11 +131,7 @@ def _least_noise(
     likelihood: Likelihood, progress: Progress, linearisation: Linearisation, mean_size: float
 ) -> float:
     """The family's own noise, for the share of it that no residual can show."""
-    if not linearisation.added.any():
-        return NOISE_FLOOR
-    share = max(progress.unshown, 0.0) / likelihood.size
-    import os
-    share = max(share, float(os.environ.get(linearisation.family.name, 0)))
+    share = max(progress.unshown / likelihood.size, linearisation.family.least_dispersion)
     return max(float(np.sqrt(share / (linearisation.unit_weight * mean_size))), NOISE_FLOOR)
 
 
@@ -130,3 +152,30 @@ def _meat(fit: Conditional) -> Meat:
     """What the residuals show, and what the model says of the rest."""
     found, part = meat(fit), fit.likelihood.with_readings(shown).factor(fit.variances)
     return replace(found, views=found.views + fit.factorisation.products.gram - part.products.gram)
+
+
+def _with_tails(stage: Stage) -> Stage:
+    """V's estimate is less sure than a Gaussian likelihood says, by the curves' kurtosis."""
+    if stage.variances is None:
+        return stage
+    seen, expected = _fit_of(stage).over_batches(_spread_of_distances)
+    import os
+    kurtosis = max(seen / max(expected, 1.0), 1.0) ** float(os.environ.get("K", 1))
+    LOG.append(("k", round(kurtosis, 1)))
+    optimum = replace(stage.variances, curvature=stage.variances.curvature / kurtosis)
+    return replace(stage, variances=optimum)
+
+
+def _spread_of_distances(batch: FactoredBatch, beta: Floats, covariance: Floats) -> Floats:
+    """How far the curves' Mahalanobis distances vary, and how far a Gaussian's would."""
+    own = batch.posteriors(beta, covariance)[0][0]
+
+    def of_part(part: Factored) -> Floats:
+        matrices, blocks = part.matrices, part.matrices.blocks
+        white = part.whitener @ matrices.residuals(own)
+        distances = np.bincount(entry_columns(matrices.sizes, blocks.widths), white.data**2)
+        distances /= blocks.multiplier.clip(1e-150) ** 2
+        single, sizes = blocks.ids >= 0, matrices.sizes.repeat(blocks.widths)
+        return np.array([((distances - sizes)[single] ** 2).sum(), 2.0 * sizes[single].sum()])
+
+    return batch.total(of_part)

@@ -60,6 +60,9 @@ def minimise(
         x, gradient = point.x, point.gradient
         free = ~(((x <= low) & (gradient >= 0)) | ((x >= high) & (gradient <= 0)))
         step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
+        while (blocked := ((x <= low) & (step < 0)) | ((x >= high) & (step > 0))).any():
+            free &= ~blocked  # or the step that the bound leaves need not lead downhill
+            step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
         if gain < tolerance or np.abs(gradient[free]).max() < _FLAT / 10:  # or on a plateau
             return point
         try:

@@ -26,6 +26,7 @@ class Family:
         size_argument: the argument of `bayesmean.fit` that gives each reading's size, if any.
         expected: the range in words.
         bounds: the ends of the mean's range.
+        least_dispersion: of the noise beside a curve effect. Counts have their sampling noise.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -33,6 +34,7 @@ class Family:
     size_argument: ClassVar[str | None] = None
     expected: ClassVar[str] = "finite numbers"
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    least_dispersion: ClassVar[float] = 0.0
 
     def outside(self, reading: Floats, size: Floats) -> Bools:
         """Which readings, as the user gives them, the family cannot produce."""
@@ -73,7 +75,7 @@ class Poisson(Family):
     """Counts, perhaps over unequal exposures."""
 
     name, link, size_argument, bounds = "poisson", "log", "exposure", (0.0, np.inf)
-    expected = "whole numbers from 0 up"
+    expected, least_dispersion = "whole numbers from 0 up", 1.0
 
     def outside(self, reading: Floats, size: Floats) -> Bools:
         return (reading < 0) | _broken(reading)
