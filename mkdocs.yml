@@ -24,6 +24,7 @@ nav:
       - Data: data.md
       - Means and bands: bands.md
       - Groups and covariates: groups.md
+      - Counts and yes/no readings: families.md
       - Single curves and checks: single-curves.md
       - Sampling with PyMC: sampling.md
       - Your own models: own-models.md

@@ -17,6 +17,7 @@ _NOT_TAKEN = {
     "noise": "no model of the noise is fitted",
     "period": "each curve is smoothed on a line, so its ends do not join",
     "transform": "the curves are averaged as they are",
+    "family": "the curves are averaged as they are",
     "solver": "each curve is smoothed exactly, in state space",
 }
 

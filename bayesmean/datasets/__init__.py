@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "growth", "mcycle", "sleepstudy"]
+__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "growth", "mcycle", "sleepstudy", "toenail"]
 
 
 def growth() -> pd.DataFrame:
@@ -99,6 +99,17 @@ def bacteria() -> pd.DataFrame:
     """
     table = _load("bacteria")
     return table.assign(y=(table["y"] == "y").astype("int64"))
+
+
+def toenail() -> pd.DataFrame:
+    """A trial of two drugs against toenail infection in 294 patients, with up to 7 visits each.
+
+    Columns: ``patient``, ``treatment`` (itraconazole or terbinafine), ``visit``, ``month`` and
+    ``severe`` (1 if the infection was moderate or severe, and 0 if not).
+
+    Credit: De Backer et al. (1998). From the R package lme4; GPL (>= 2).
+    """
+    return _load("toenail")
 
 
 def _load(name: str) -> pd.DataFrame:

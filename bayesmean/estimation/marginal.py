@@ -11,22 +11,18 @@ from functools import partial
 import numpy as np
 from scipy.linalg import LinAlgError
 
-from bayesmean._types import Floats
-from bayesmean.data.curves import entry_columns
-from bayesmean.engine.elimination import FactoredBatch
-from bayesmean.engine.factored import Factored
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.independence import least_squares
+from bayesmean.estimation.marginal_band import marginal_solution
 from bayesmean.estimation.newton import ConvergenceError
 from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Lam, Stage, scaled, solution_of, stage_of
-from bayesmean.estimation.working import Linearisation, Predictor, Progress, shown
+from bayesmean.estimation.solve import Lam, Stage, scaled, stage_of
+from bayesmean.estimation.working import Linearisation, Predictor, Progress
 from bayesmean.model.hyperparameters import NOISE_FLOOR
-from bayesmean.uncertainty.sandwich import Meat, meat
 
 #: Largest steps in eta, in its sds: one that leaves V and the prior as they are, and the last.
 _NEAR, _SETTLED = 0.5, 0.1
@@ -43,16 +39,20 @@ class _Settled:
     stage: Stage
     linearisation: Linearisation
 
-    @property
-    def fit(self) -> Conditional:
-        return self.stage.smoothing.conditional
-
 
 def estimate_marginal(problem: Problem, lam: Lam, mean_size: float) -> Solution:
     """Fit a model whose readings have, on average, so many trials or so much exposure."""
-    found = refine(problem, partial(_on_basis, problem, lam, mean_size), _Settled.fit.fget)
-    solution = solution_of(problem, _with_tails(found.stage), _meat(found.fit))
+    found = refine(problem, partial(_on_basis, problem, lam, mean_size), lambda x: _fit_of(x.stage))
+    solution = marginal_solution(problem, found.stage)
     return replace(solution, unit_weight=found.linearisation.unit_weight)
+
+
+def working_likelihood(
+    problem: Problem, solution: Solution, mean_size: float, likelihood: Likelihood
+) -> Likelihood:
+    """A likelihood of the problem, with the working readings of its solution."""
+    linearisation = replace(Linearisation.of(problem, mean_size), unit_weight=solution.unit_weight)
+    return linearisation.about(likelihood, Predictor(solution.layout, *solution.on_basis.views))
 
 
 def _on_basis(
@@ -146,36 +146,3 @@ def _held(stage: Stage, likelihood: Likelihood) -> Stage:
     fit = likelihood.at(old.theta, old.penalties)
     centre = fit.with_prior(centre.log_tau, centre.penalties)
     return replace(stage, smoothing=replace(stage.smoothing, conditional=fit, centre=centre))
-
-
-def _meat(fit: Conditional) -> Meat:
-    """What the residuals show, and what the model says of the rest."""
-    found, part = meat(fit), fit.likelihood.with_readings(shown).factor(fit.variances)
-    return replace(found, views=found.views + fit.factorisation.products.gram - part.products.gram)
-
-
-def _with_tails(stage: Stage) -> Stage:
-    """V's estimate is less sure than a Gaussian likelihood says, by the curves' kurtosis."""
-    if stage.variances is None:
-        return stage
-    seen, expected = _fit_of(stage).over_batches(_spread_of_distances)
-    import os
-    kurtosis = max(seen / max(expected, 1.0), 1.0) ** float(os.environ.get("K", 1))
-    LOG.append(("k", round(kurtosis, 1)))
-    optimum = replace(stage.variances, curvature=stage.variances.curvature / kurtosis)
-    return replace(stage, variances=optimum)
-
-
-def _spread_of_distances(batch: FactoredBatch, beta: Floats, covariance: Floats) -> Floats:
-    """How far the curves' Mahalanobis distances vary, and how far a Gaussian's would."""
-    own = batch.posteriors(beta, covariance)[0][0]
-
-    def of_part(part: Factored) -> Floats:
-        matrices, blocks = part.matrices, part.matrices.blocks
-        white = part.whitener @ matrices.residuals(own)
-        distances = np.bincount(entry_columns(matrices.sizes, blocks.widths), white.data**2)
-        distances /= blocks.multiplier.clip(1e-150) ** 2
-        single, sizes = blocks.ids >= 0, matrices.sizes.repeat(blocks.widths)
-        return np.array([((distances - sizes)[single] ** 2).sum(), 2.0 * sizes[single].sum()])
-
-    return batch.total(of_part)

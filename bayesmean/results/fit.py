@@ -14,6 +14,7 @@ from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results import covariates, planning, sampling, saving, showing
 from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.families import need_gaussian
 from bayesmean.results.planning import Designs
 from bayesmean.results.record import Record
 from bayesmean.results.sampling import Seed
@@ -83,6 +84,7 @@ class Fit(Estimate):
         transform: between others, its difference changes with the unit of y. To ask whether a
         group or a covariate matters, use `test`, or `az.loo` on `sample`. At lam = 0 it is -inf.
         """
+        need_gaussian(self._estimand, "log_marginal_likelihood")
         return float(self._record.log_likelihood(self._record.solution.deviance))
 
     def at(self, values: Mapping[str, object] | None = None, /, **named: object) -> Estimate:
@@ -105,7 +107,7 @@ class Fit(Estimate):
         """The effects that are single numbers, over ``covariate``, with their intervals.
 
         Each is the change in y for one unit of the covariate, or against its first level, with
-        its ``p_value``. With ``transform="log"`` it is a ratio.
+        its ``p_value``. With ``transform="log"`` or a family it is a ratio, or an odds ratio.
         """
         return covariates.coefficients(self._estimand, prob)
 

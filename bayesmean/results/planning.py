@@ -14,6 +14,7 @@ from bayesmean._types import Ints
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import estimate
 from bayesmean.model.effects import default_effect
+from bayesmean.results.families import need_gaussian
 from bayesmean.results.grid import check_prob
 from bayesmean.results.record import Record
 from bayesmean.study.budget import MOST_CURVES, Budget, usual_readings
@@ -96,6 +97,7 @@ def cheapest(
 
 
 def _pilot(fit: Record) -> Pilot:
+    need_gaussian(fit.estimand, "Planning")
     if "pilot" not in fit.memo:
         fit.memo["pilot"] = Pilot(_estimated(fit), fit.noise)
     pilot: Pilot = fit.memo["pilot"]

@@ -161,6 +161,7 @@ def _default_priors(fit: Record) -> "Priors":
 
 def _priors(fit: Record, given: Mapping[str, Any] | None) -> "Priors":
     fit.whole("Sampling")
+    fit.need_likelihood("Sampling")
     if fit.solution.model.design_based:
         raise ValueError(
             "A survey's weights and strata make a pseudo-likelihood, whose posterior would not "

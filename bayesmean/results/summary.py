@@ -12,8 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._types import Floats
+from bayesmean.data import Curves
 from bayesmean.model.effects import polynomial_of
 from bayesmean.results.covariates import coefficients
+from bayesmean.results.families import family_rows
 from bayesmean.results.record import Record
 from bayesmean.study.rates import phase_boundary
 
@@ -21,7 +23,7 @@ Rows: TypeAlias = Iterator[tuple[str, str]]
 
 _WIDTH = 88
 _ROUGH = 2.0  # times the average tau, from which a stretch is named as rough
-_READINGS_SEEN = 100_000  # in looking for dropout
+_READINGS_SEEN = 100_000  # in looking for dropout, or for counts
 _CHOICES = {
     "ml": "by marginal likelihood",
     "cv": "by leaving out one curve at a time",
@@ -83,7 +85,7 @@ def summarise(fit: Record, components: xr.Dataset) -> Summary:
     schema = fit.frame.schema
     subject = "Geometric mean" if schema.transform == "log" else "Mean"
     title = f"{subject} of {schema.y_name} over {', '.join(axis.name for axis in schema.axes)}"
-    logged = f" of {fit.estimand.name}" if schema.transform else ""
+    logged = f" of {fit.estimand.name}" if fit.estimand.link.name != "identity" else ""
     sections = {
         "Data": _data(fit),
         "Covariates": _covariates(fit),
@@ -109,15 +111,15 @@ def prior_in_words(fit: Record) -> str:
     adaptation = fit.solution.adaptations[0]
     if adaptation is None:
         return "the kernel (10), with one lam"
-    return "adapted across scales" + " and along the curve" * bool(adaptation.step)
+    return "adapted across scales" + " and along the curve" * adaptation.varies
 
 
 def _roughest(fit: Record) -> str:
     adaptation, axes = fit.solution.adaptations[0], fit.schema.axes
-    if adaptation is None or adaptation.local.max() < np.log(_ROUGH):
+    if adaptation is None or (local := adaptation.warp + adaptation.local).max() < np.log(_ROUGH):
         return ""
     nodes = adaptation.lattice.axes
-    top = np.unravel_index(adaptation.local.argmax(), [len(own) for own in nodes])
+    top = np.unravel_index(local.argmax(), [len(own) for own in nodes])
     places = [
         f"{axis.name} {_time(axis.unscale([own[k] % 1 if axis.periodic else own[k]])[0], axis.length)}"
         for axis, own, k in zip(axes, nodes, top, strict=True)
@@ -152,7 +154,8 @@ def _data(fit: Record) -> Rows:
             )
             yield "paired", text
     if schema.weight_name is not None:
-        yield "weights", schema.weight_name
+        yield fit.solution.model.family.size_argument or "weights", schema.weight_name
+    yield from family_rows(fit.estimand, _some_curves(fit).y)
 
 
 def _design(fit: Record) -> str:
@@ -186,6 +189,8 @@ def _mean(fit: Record) -> Rows:
     yield "lam", f"{fit.lam:.3g}, {lam_choice(fit)}"
     total = " in all" if mean.terms > 1 else ""
     yield "edf", f"{fit.solution.edf:,.1f} effective degrees of freedom{total}"
+    if fit.solution.model.family.link != "identity":  # estimating equations have no likelihood
+        return
     yield "log likelihood", f"{fit.log_likelihood(fit.solution.deviance):,.2f} (restricted)"
     if mean.terms > 1:
         yield "", "To ask whether a group or a covariate matters, use test(), not this number."
@@ -197,7 +202,7 @@ def _covariates(fit: Record) -> Rows:
         return
     if not all(coding.smooth):
         table = coefficients(fit.estimand, 0.95)
-        ratio = "ratio " * bool(table.attrs["null"])
+        ratio = f"{fit.estimand.link.comparison} " * bool(table.attrs["null"])
         for name, row in table.to_dataframe().iterrows():
             numbers = map(_number, row[["estimate", "lower", "upper"]])
             text = ratio + "{} (95% interval {} to {})".format(*numbers)
@@ -273,7 +278,8 @@ def _meaning(fit: Record) -> Rows:
 
 def _planning(fit: Record) -> Rows:
     descriptives, prior = fit.solution.descriptives, fit.solution.model.mean.prior
-    if fit.frame.n == 1 or descriptives.kind == "single readings":
+    linked = fit.solution.model.family.link != "identity"
+    if fit.frame.n == 1 or descriptives.kind == "single readings" or linked:
         return
     boundary = float(phase_boundary(descriptives.n, prior.order, prior.dims))
     dense, power = descriptives.harmonic_size >= boundary, Fraction(prior.dims, 2 * prior.order)
@@ -286,13 +292,17 @@ def _planning(fit: Record) -> Rows:
     yield "dense data" if dense else "sparse data", text
 
 
+def _some_curves(fit: Record) -> Curves:
+    count = int(np.clip(_READINGS_SEEN // fit.solution.descriptives.longest, 1, fit.frame.n))
+    return fit.frame.curves(np.arange(count) * fit.frame.n // count)
+
+
 def _many_drop_out(fit: Record) -> bool:
     """Whether far more curves miss the last quarter of the domain than miss the first."""
-    axes, n = fit.frame.schema.axes, fit.frame.n
+    axes = fit.frame.schema.axes
     if len(axes) > 1 or axes[0].periodic:
         return False
-    count = int(np.clip(_READINGS_SEEN // fit.solution.descriptives.longest, 1, n))
-    curves = fit.frame.curves(np.arange(count) * n // count)
+    curves = _some_curves(fit)
     t, ends = curves.design.t[:, 0], np.cumsum(curves.sizes)
     excess = (t[ends - 1] < 0.75).astype(float) - (t[ends - curves.sizes] > 0.25)
     return bool(excess.mean() > max(0.1, 3 * excess.std() / np.sqrt(len(excess))))
