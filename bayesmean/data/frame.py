@@ -127,6 +127,8 @@ class Schema:
         y = lookup.get(self.y_name, "y")
         curve = lookup.present(self.curve_names, "curve")
         weights = next(iter(lookup.present([self.weight_name], "weights")), None)
+        if self.family in ("binomial", "poisson") and self.weight_name is not None:
+            weights = lookup.get(self.weight_name, "weights")  # a count means nothing without it
         crossed = lookup.present([self.crossed_name], "crossed")
         group = [lookup.get(name, "group") for name in self.group_names]
         covariates = [lookup.get(term.name, "covariates") for term in self.coding.terms]

@@ -14,6 +14,7 @@ T = TypeVar("T")
 _MOST_STEPS = 200
 _LONGEST_STEP = 1.25
 _FLAT = 1e-4  # added to the curvature, so that the search does not drift along a plateau
+_TOUCHING = 1e-6  # a distance from a bound that leaves no room for a step
 _NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
 
 
@@ -58,8 +59,12 @@ def minimise(
     correction, reach = np.zeros_like(point.curvature), longest
     for _ in range(_MOST_STEPS):
         x, gradient = point.x, point.gradient
-        free = ~(((x <= low) & (gradient >= 0)) | ((x >= high) & (gradient <= 0)))
+        lowest, highest = x <= low + _TOUCHING, x >= high - _TOUCHING
+        free = ~((lowest & (gradient >= 0)) | (highest & (gradient <= 0)))
         step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
+        while (blocked := (lowest & (step < 0)) | (highest & (step > 0))).any():
+            free &= ~blocked  # or the step that the bound leaves need not lead downhill
+            step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
         if gain < tolerance or np.abs(gradient[free]).max() < _FLAT / 10:  # or on a plateau
             return point
         try:

@@ -5,6 +5,7 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.engine.state_space import StateSpacePosterior
 from bayesmean.estimation.kept import Kept
+from bayesmean.estimation.marginal import working_likelihood
 from bayesmean.estimation.one_lam import profiled
 from bayesmean.estimation.plain import PlainLikelihood
 from bayesmean.estimation.resolution import most_knots
@@ -44,6 +45,8 @@ def _around(kept: Kept, log_lam: float) -> Floats:
             min(max(2 * size, 40), max(size, most_knots(problem) // 2))
         )
         finer = problem.likelihood(problem.layout(basis), solution.hyper)
+        if solution.model.family.link != "identity":
+            finer = working_likelihood(problem, solution, kept.frame.schema.weight_mean, finer)
         fit = finer.at(solution.theta, finer.penalties(solution.adaptations))
         steps = np.outer(solution.log_lam[0] - grid, np.eye(len(fit.log_tau))[0]) / 2
         moved = (fit.with_prior(fit.log_tau + step) for step in steps)

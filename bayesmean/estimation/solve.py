@@ -141,7 +141,8 @@ def solution_of(problem: Problem, stage: Stage, shown: Meat | None = None) -> So
         found = stage.variances.result[1]
         moves = -fit.precision.flat(fit.precision.solve(found.cross)) @ square_root(covariance)
     units = problem.descriptives.units
-    nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in smoothing.others]
+    others = smoothing.others()
+    nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in others]
     return Solution(
         fit.likelihood.layout,
         fit.likelihood.hyper,
@@ -149,7 +150,7 @@ def solution_of(problem: Problem, stage: Stage, shown: Meat | None = None) -> So
         problem.standard,
         fit.theta,
         fit.posterior,
-        calibrate(fit, shown or meat(fit), units, smoothing.centre, smoothing.others, moves),
+        calibrate(fit, shown or meat(fit), units, smoothing.centre, others, moves),
         fit.deviance,
         fit.edf,
         tuple(nodes),

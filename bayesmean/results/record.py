@@ -91,6 +91,7 @@ class Record:
 
     def kept(self, purpose: str) -> Kept:
         """All the readings, laid out."""
+        self.need_likelihood(purpose)
         kind = Subjects if propagated(self.schema) else Kept
         found: Kept = self.memo.setdefault("kept", kind(self.whole(purpose), self.solution))
         return found
@@ -106,6 +107,7 @@ class Record:
 
     def states(self, observed: bool = False) -> list[State]:
         """The model at each theta; for ``observed`` curves, with their crossed effects too."""
+        self.need_likelihood("An answer for single curves")
         estimator = self.estimand.estimator
         assert isinstance(estimator, Mixture)
         states = State.all_of(self.solution, estimator)
@@ -134,6 +136,13 @@ class Record:
         return (
             np.ones(len(t)) if self.noise is None else self.noise.variance(t, self.schema.periodic)
         )
+
+    def need_likelihood(self, purpose: str) -> None:
+        if (family := self.solution.model.family).link != "identity":
+            raise ValueError(
+                f'{purpose} needs a likelihood for each curve, and a fit with family="{family.name}" '
+                "models only the mean of the curves. Use its bands, contrasts and tests."
+            )
 
     def need_smoothing(self, purpose: str) -> None:
         if self.solution.interpolant is not None:

@@ -180,6 +180,7 @@ def _default_priors(fit: Record) -> "Priors":
 def _sampled(fit: Record) -> Record:
     """The record whose posterior is sampled. Refuses a fit that has none."""
     fit.whole("Sampling")
+    fit.need_likelihood("Sampling")
     if fit.solution.model.design_based:
         raise ValueError(
             "A survey's weights and strata make a pseudo-likelihood, whose posterior would not "

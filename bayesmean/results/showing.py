@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesmean._runtime import task
+from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.profile import lam_profile
 from bayesmean.results import components
 from bayesmean.results.record import Record
@@ -27,7 +28,7 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
     from bayesmean.plots.lam import draw_profile
 
     with task("Profiling lam"):
-        lam, deviance, edf = lam_profile(fit.kept("plot_lam"))
+        lam, deviance, edf = lam_profile(fit.memo.get("kept") or Kept(fit.whole("plot_lam"), fit.solution))
     caption = f"lam = {fit.lam:.3g} ({lam_choice(fit)}), edf {fit.solution.edf:.1f}"
     if fit.solution.edf < fit.solution.model.mean.flat_size + 0.05:
         caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"
@@ -36,7 +37,7 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
 
 def roughness(fit: Record, t: Any) -> xr.DataArray:
     grid, adaptation = fit.estimand.grid(t), fit.solution.adaptations[0]
-    values = adaptation.local_sd(grid.t) if adaptation else np.ones(len(grid.t))
+    values = adaptation.factors(grid.t)[0] if adaptation else np.ones(len(grid.t))
     labelled = grid.label({"roughness": values}, {})["roughness"]
     return labelled.assign_attrs(long_name=f"roughness of {fit.estimand.name}")
 
