@@ -22,6 +22,9 @@ class _OfSubjects(Record):
     def variation_if(self, calibrate: bool) -> Variation | None:
         return None
 
+    def need_likelihood(self, purpose: str) -> None:
+        """It has one."""
+
     def as_gaussian(self, new: ModelFrame) -> ModelFrame:
         return subjects(self).newcomers(new)
 
@@ -69,7 +72,7 @@ def residuals(fit: Record) -> pd.DataFrame:
     own, standard = subjects(record), fit.solution.standard
     frame, curves, link = own.frame, own.frame.curves(), LINKS[fit.solution.model.family.link]
     table = checking.residuals(
-        Record.of(replace(record.parts, frame=own.working.frame), own.working)
+        _OfSubjects(replace(record.parts, frame=own.working.frame), record.estimand, {"kept": own.working})
     )
     fitted = np.array([own.problem.mean_at_readings(fit.solution.on_basis), own.trajectories()])
     of_mean, trajectory = link.inverse(standard.centre + standard.scale * fitted)
@@ -87,8 +90,7 @@ def residuals(fit: Record) -> pd.DataFrame:
 
 def gaussian(fit: Record, purpose: str) -> Record:
     """The fit, for something that takes its noise to be normal and seen in full."""
-    if fit.schema.family != "gaussian" or propagated(fit.schema):
-        cause = propagated(fit.schema) or f'family="{fit.schema.family}"'
+    if cause := propagated(fit.schema):
         raise ValueError(
             f"{purpose} takes the readings to be Gaussian and uncensored, and this fit has "
             f"{cause}. Its readings can be checked with residuals() and sample(predictive=True)."
