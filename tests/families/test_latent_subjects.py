@@ -175,3 +175,12 @@ def test_a_model_that_misses_the_datas_mean_is_not_sampled():
     fit = fitted("poisson", table.assign(y=table["y"] * (table["id"] % 3 > 0)))
     with pytest.raises(ValueError, match="times what the readings show"):
         fit.sample()
+
+
+def test_toenail_agrees_with_lme4s_adaptive_quadrature():
+    """glmer(severe ~ treatment * month + (1 | patient), family = binomial, nAGQ = 50)"""
+    names = {"t": "month", "y": "severe", "curve": "patient", "group": "treatment"}
+    fit = bm.fit(bm.datasets.toenail(), **NAMES | names, family="binomial", lam=1e9)
+    assert fit.priors().loc["polynomial_00", "fitted"] == pytest.approx(4.01, rel=0.1)
+    typical = fit.predict([0], new={"treatment": "itraconazole"})["estimate"].item()
+    assert special.logit(typical) == pytest.approx(-1.62, abs=0.43 / 2)
