@@ -67,7 +67,11 @@ def counts(rng):
     data = bm.datasets.epil()
     rate = np.exp(mean(data.period) + rng.normal(0, 0.9, 59)[data.subject.factorize()[0]])
     data["y"] = rng.poisson(rate * rng.gamma(0.35**-2, 0.35**2, len(data)))
-    return data, {"mu": lambda t: np.exp(mean(t) + 0.9**2 / 2), "extra": 0.35, "u_polynomial_00": 0.9}
+    return data, {
+        "mu": lambda t: np.exp(mean(t) + 0.9**2 / 2),
+        "extra": 0.35,
+        "u_polynomial_00": 0.9,
+    }
 
 
 def outcomes(rng):

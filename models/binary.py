@@ -9,7 +9,7 @@ import bayesmean as bm
 
 
 def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
-    """y ~ Bernoulli with log odds g(t) + u_i. 
+    """y ~ Bernoulli with log odds g(t) + u_i.
 
     On a grid, ``mu`` is the chance over all curves, and ``typical`` that of a curve with u = 0.
     """

@@ -9,7 +9,7 @@ import bayesmean as bm
 
 
 def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
-    """y ~ negative binomial with mean exp(g(t) + u_i). 
+    """y ~ negative binomial with mean exp(g(t) + u_i).
 
     On a grid, ``mu`` is the mean count over all curves, and ``typical`` that of a curve with u = 0.
     """

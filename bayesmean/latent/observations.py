@@ -146,8 +146,8 @@ class Linked(Observations):
 
     def tilted(self, cavity: Floats, near: Floats, sigma2: float) -> Tilted:
         if not self.has_sigma:  # f plus logistic noise lies above zero, or below it
-            own, *rest = _beyond(2 * self.y - 1, -cavity[0], cavity[1] + _LOGISTIC)
-            return _mixed(_LOGISTIC_WEIGHTS + own, *rest, np.zeros(1))
+            own, slope, curvature = _beyond(2 * self.y - 1, -cavity[0], cavity[1] + _LOGISTIC)
+            return _mixed(_LOGISTIC_WEIGHTS + own, slope, curvature, np.zeros(1))
         (mean, variance), away = cavity, np.sqrt(near[1]) * _NODES[:, None]
         f = near[0] + away
         with np.errstate(over="ignore"):

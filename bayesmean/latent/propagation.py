@@ -163,7 +163,7 @@ class Propagated(Conditional):
         self.logdets += self.correction
 
     def derivatives(self, curvature: bool = False) -> Derivatives:
-        """Sigma acts through the observations, and the spread of their scores is its information."""
+        """Sigma acts through the observations, whose scores' spread is its information."""
         found, at = super().derivatives(curvature), self.likelihood.hyper.sigma
         scores = self.point.tilted.of_sigma
         found.gradient[at] = -2 * scores.sum()
@@ -175,13 +175,15 @@ class Propagated(Conditional):
         return found
 
 
-def to_full_precision(likelihood: Likelihood) -> Likelihood:
-    """One whose gradient is smooth enough to be differenced, which a Gaussian one is already."""
+def within(likelihood: Likelihood, tolerance: float) -> Likelihood:
+    """A likelihood that settles its sites so far, from where they are. A Gaussian one is exact.
+
+    Only results that are settled in full may depend on the ones before them.
+    """
     if not isinstance(likelihood, Propagation):
         return likelihood
-    return replace(
-        likelihood, sites=likelihood.sites.copy(), follows=True, tolerance=FOR_DIFFERENCES
-    )
+    sites, follows = likelihood.sites.copy(), tolerance <= FOR_DIFFERENCES
+    return replace(likelihood, sites=sites, follows=follows, tolerance=tolerance)
 
 
 def _put(starts: Ints, z: Floats, weight: Floats, blocks: Blocks) -> Blocks:

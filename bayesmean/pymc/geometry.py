@@ -12,7 +12,7 @@ from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.sampled import of_taus
-from bayesmean.latent.propagation import to_full_precision
+from bayesmean.latent.propagation import FOR_DIFFERENCES, FOR_DRAWS, within
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors
@@ -39,7 +39,7 @@ class Geometry:
                 if before
                 else kept.likelihood
             )
-            likelihood = to_full_precision(likelihood)
+            likelihood = within(likelihood, FOR_DIFFERENCES)
             fit = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
             cut = None if solution.loose is None else (solution.loose, of_taus(fit))
             marginal = Marginal(priors, likelihood, fit.penalties, cut)
@@ -75,12 +75,10 @@ class Geometry:
         x = self.chart.u(z)
         return self.marginal.theta(self.trade.u(x) if self.trade else x)
 
-    def for_draws(self, kept: Kept) -> "Geometry":
+    def for_draws(self) -> "Geometry":
         """With the likelihood at the precision that is enough for NUTS."""
-        layout = self.marginal.likelihood.layout
-        likelihood = kept.likelihood
-        if layout is not likelihood.layout:
-            likelihood = kept.problem.likelihood(layout, likelihood.hyper)
+        self.log_density(np.zeros(self.size))  # which leaves any sites at the mode
+        likelihood = within(self.marginal.likelihood, FOR_DRAWS)
         return replace(self, marginal=replace(self.marginal, likelihood=likelihood))
 
     def refitted(self, z: Floats, acceptance: Floats) -> tuple["Geometry", Floats]:

@@ -140,8 +140,8 @@ class Record:
     def need_likelihood(self, purpose: str) -> None:
         if (family := self.solution.model.family).link != "identity":
             raise ValueError(
-                f'{purpose} needs a likelihood for each curve, and a fit with family="{family.name}" '
-                "models only the mean of the curves. Use its bands, contrasts and tests."
+                f'{purpose} needs Gaussian readings, and this fit has family="{family.name}". '
+                "Its readings can be checked with residuals() and sample(predictive=True)."
             )
 
     def need_smoothing(self, purpose: str) -> None:

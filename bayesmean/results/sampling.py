@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmean._runtime import progress_shown, task
+from bayesmean.basis.basis import Basis
 from bayesmean.basis.knots import basis_on
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.sampled import Sampled
@@ -77,12 +78,13 @@ def sample(
     with task("Finding the mode"):
         geometry = Geometry.of(fit.kept("sample"), chosen)
         _check_mean(exact, fit, geometry.at_centre())
-        geometry = geometry.for_draws(fit.kept("sample"))
+        geometry = geometry.for_draws()
     thetas, stats = sample(geometry, settings, partial(variables, _default_priors(fit)), rng)
 
-    shape, likelihood = thetas.shape[:2], geometry.marginal.likelihood
-    basis, flat = likelihood.layout.basis, np.vstack(list(thetas))
+    shape, flat = thetas.shape[:2], np.vstack(list(thetas))
+    basis = geometry.marginal.likelihood.layout.basis
     with task("Drawing curves"):
+        likelihood = _on_basis(fit, basis)
         check = likelihood.at(flat[0]).deviance
         likelihood, held_out = _leaving_out(fit, likelihood, log_likelihood, predictive and rng)
         sampled = Sampled.posterior(solution, likelihood, flat, rng, held_out or id)
@@ -139,9 +141,8 @@ def given(fit: Record, idata: Any) -> Record:
     thetas = stored["theta"].to_numpy().reshape(-1, stored.sizes["hyperparameter"])
     with task("Drawing curves"):
         if (thetas.shape[1], knots.shape[1]) == (len(solution.theta), model.mean.prior.dims):
-            basis, hyper = basis_on(model.mean.prior, knots.to_numpy()), solution.hyper
-            problem = fit.kept("given").problem
-            likelihood = problem.likelihood(problem.layout(basis), hyper)
+            likelihood = _on_basis(fit, basis_on(model.mean.prior, knots.to_numpy()))
+            hyper = solution.hyper
             deviance = stored.attrs.get("first_deviance", np.nan)
             if "deviance" in stored:  # from release 0.1, whose theta began with each log lam
                 deviance, size = stored["deviance"].to_numpy().flat[0], solution.descriptives.size
@@ -214,10 +215,15 @@ def _check_mean(exact: Record, fit: Record, mode: Conditional) -> None:
         )
 
 
+def _on_basis(fit: Record, basis: Basis) -> Likelihood:
+    problem = fit.kept("Drawing curves").problem
+    return problem.likelihood(problem.layout(basis), fit.solution.hyper)
+
+
 def _leaving_out(
     fit: Record, likelihood: Likelihood, what: bool | str, rng: Any
 ) -> tuple[Likelihood, drawn.HeldOutUnits | drawn.HeldOutReadings | None]:
-    """A likelihood that can leave out units or single readings, and what gathers their densities."""
+    """A likelihood that can leave out units or readings, and what gathers their densities."""
     kept, layout = fit.kept("sample"), likelihood.layout
     if what and not isinstance(kept, Subjects):
         longest = fit.solution.descriptives.longest if what == "reading" else layout.longest

@@ -72,7 +72,9 @@ def residuals(fit: Record) -> pd.DataFrame:
     own, standard = subjects(record), fit.solution.standard
     frame, curves, link = own.frame, own.frame.curves(), LINKS[fit.solution.model.family.link]
     table = checking.residuals(
-        _OfSubjects(replace(record.parts, frame=own.working.frame), record.estimand, {"kept": own.working})
+        _OfSubjects(
+            replace(record.parts, frame=own.working.frame), record.estimand, {"kept": own.working}
+        )
     )
     fitted = np.array([own.problem.mean_at_readings(fit.solution.on_basis), own.trajectories()])
     of_mean, trajectory = link.inverse(standard.centre + standard.scale * fitted)

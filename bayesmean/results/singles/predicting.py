@@ -60,7 +60,8 @@ def plot_curves(
     read = frame.curves()
     owners, times = np.repeat(read.ids, read.sizes), axis.unscale(read.design.t[:, 0])
     predicted = _predict(fit, frame, t, new is not None, target, prob, calibrate=True)
-    return draw_curves(predicted, owners, times, np.exp(read.y) if fit.schema.transform else read.y, ax)
+    y = np.exp(read.y) if fit.schema.transform else read.y
+    return draw_curves(predicted, owners, times, y, ax)
 
 
 def covariance(fit: Record, t: Any, calibrate: bool) -> xr.DataArray:
