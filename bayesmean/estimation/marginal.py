@@ -13,6 +13,7 @@ from scipy.linalg import LinAlgError
 
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional, Likelihood
+from bayesmean.estimation.eventless import Eventless
 from bayesmean.estimation.independence import least_squares
 from bayesmean.estimation.marginal_band import marginal_solution
 from bayesmean.estimation.newton import ConvergenceError
@@ -22,7 +23,6 @@ from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, Stage, scaled, stage_of
 from bayesmean.estimation.working import Linearisation, Predictor, Progress
-from bayesmean.model.hyperparameters import NOISE_FLOOR
 
 #: Largest steps in eta, in its sds: one that leaves V and the prior as they are, and the last.
 _NEAR, _SETTLED = 0.5, 0.1
@@ -44,7 +44,8 @@ def estimate_marginal(problem: Problem, lam: Lam, mean_size: float) -> Solution:
     """Fit a model whose readings have, on average, so many trials or so much exposure."""
     found = refine(problem, partial(_on_basis, problem, lam, mean_size), lambda x: _fit_of(x.stage))
     solution = marginal_solution(problem, found.stage)
-    return replace(solution, unit_weight=found.linearisation.unit_weight)
+    eventless = Eventless.of(_fit_of(found.stage).likelihood, problem.descriptives.points)
+    return replace(solution, unit_weight=found.linearisation.unit_weight, eventless=eventless)
 
 
 def working_likelihood(
@@ -64,18 +65,16 @@ def _on_basis(
         likelihood = linearisation.about(likelihood, _predictor(before.stage))
     else:
         linearisation, likelihood = _start(problem, likelihood, mean_size)
-    least = _least_noise(likelihood, Progress.of(likelihood), linearisation, mean_size)
+    least = linearisation.least_noise(Progress.of(likelihood), 0.0)
     for _ in range(_MOST_ATTEMPTS):
-        hyper = replace(likelihood.hyper, scales=replace(likelihood.hyper.scales, least_noise=least))
-        first, loose = scaled(replace(likelihood, hyper=hyper))
+        first, loose = scaled(_with_least_noise(likelihood, least))
         search = partial(stage_of, problem, lam, loose=loose)
-        stage = search(first, before=before.stage if before else None)
-        if settled := _settled(stage, linearisation, search):
-            return _Settled(settled, linearisation)
+        stage, settled = _rounds(first, linearisation, search, before.stage if before else None)
+        if settled:
+            return _Settled(stage, linearisation)
         # A working correlation can be one that no such readings have, and then the equations have
         # no root. More noise weakens it, and under independence they always have one.
-        least = max(2 * least, 2 * np.sqrt(_fit_of(stage).variances.sigma2))
-        least = max(least, first.hyper.scales.spread / 2)
+        least = max(2 * least, first.hyper.scales.spread / 2)
         LOG.append("again")
     raise ConvergenceError(
         "The mean did not settle. Check y for stray values such as missing-value codes, or try a "
@@ -83,22 +82,37 @@ def _on_basis(
     )
 
 
-def _settled(
-    stage: Stage, linearisation: Linearisation, search: Callable[..., Stage]
-) -> Stage | None:
-    """The fit that reproduces its own working readings, if the rounds lead to one."""
+def _rounds(
+    likelihood: Likelihood,
+    linearisation: Linearisation,
+    search: Callable[..., Stage],
+    before: Stage | None,
+) -> tuple[Stage, bool]:
+    """A fit, and whether it reproduces its own working readings."""
+    scales = likelihood.hyper.scales
+
+    def searched(likelihood: Likelihood, progress: Progress, before: Stage | None) -> Stage:
+        least = max(scales.least_noise, linearisation.least_noise(progress, scales.spread))
+        return search(_with_least_noise(likelihood, least), before=before)
+
+    stage = searched(likelihood, Progress.of(likelihood), before)
     for count in range(1, _MOST_ROUNDS):
         likelihood = linearisation.about(_fit_of(stage).likelihood, _predictor(stage))
-        step = Progress.of(likelihood).step
-        LOG.append(round(step, 2))
-        if step < _SETTLED:
-            return stage
+        progress = Progress.of(likelihood)
+        LOG.append(round(progress.step, 2))
+        if progress.step < _SETTLED:
+            return stage, True
         try:
-            again = step > _NEAR and count < _MOST_SEARCHES
-            stage = search(likelihood, before=stage) if again else _held(stage, likelihood)
+            again = progress.step > _NEAR and count < _MOST_SEARCHES
+            stage = searched(likelihood, progress, stage) if again else _held(stage, likelihood)
         except (LinAlgError, ConvergenceError):
             break
-    return None
+    return stage, False
+
+
+def _with_least_noise(likelihood: Likelihood, least: float) -> Likelihood:
+    scales = replace(likelihood.hyper.scales, least_noise=least)
+    return replace(likelihood, hyper=replace(likelihood.hyper, scales=scales))
 
 
 def _fit_of(stage: Stage) -> Conditional:
@@ -115,7 +129,7 @@ def _start(
     for _ in range(_MOST_STARTS):
         fit = least_squares(likelihood)
         fit = fit.with_prior(scan(fit, rescale=True).best)
-        least = _least_noise(likelihood, progress, linearisation, mean_size)
+        least = linearisation.least_noise(progress, 0.0)
         covariance = fit.precision.inverse_blocks * max(best_multiple(fit), least**2)
         unit = linearisation.unit_weight * progress.weight / likelihood.size
         linearisation = replace(linearisation, unit_weight=unit)
@@ -125,14 +139,6 @@ def _start(
         if progress.step < 1:
             break
     return linearisation, likelihood
-
-
-def _least_noise(
-    likelihood: Likelihood, progress: Progress, linearisation: Linearisation, mean_size: float
-) -> float:
-    """The family's own noise, for the share of it that no residual can show."""
-    share = max(progress.unshown / likelihood.size, linearisation.family.least_dispersion)
-    return max(float(np.sqrt(share / (linearisation.unit_weight * mean_size))), NOISE_FLOOR)
 
 
 def _predictor(stage: Stage) -> Predictor:

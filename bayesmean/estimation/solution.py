@@ -12,6 +12,7 @@ from bayesmean.engine.blocks import Standard
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.posterior import KnotPosterior, Posterior
 from bayesmean.estimation.descriptives import Descriptives
+from bayesmean.estimation.eventless import Eventless
 from bayesmean.model.adaptation import Adaptation
 from bayesmean.model.hyperparameters import Hyperparameters, Variances
 from bayesmean.model.mean import Query
@@ -41,6 +42,7 @@ class Solution:
         interpolant: for lam = 0, the limit whose mean is the estimate. The rest then describes
             the fit by marginal likelihood, and a band is the error of the interpolant under it.
         unit_weight: under a link, the information in a working reading of weight one.
+        eventless: where the band of a mean of counts reaches its bounds, if anywhere.
     """
 
     layout: Layout
@@ -58,6 +60,7 @@ class Solution:
     exact: Posterior | None = None
     interpolant: Posterior | None = None
     unit_weight: float = 1.0
+    eventless: Eventless | None = None
 
     @property
     def model(self) -> Model:

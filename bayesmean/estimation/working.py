@@ -29,6 +29,7 @@ from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.estimation.problem import Problem
 from bayesmean.linalg.rows import Rows
 from bayesmean.model.families import Family
+from bayesmean.model.hyperparameters import NOISE_FLOOR
 from bayesmean.model.links import LINKS
 
 _JEFFREYS = 0.5  # events
@@ -73,15 +74,16 @@ class WorkingBlocks(Blocks):
 
 @dataclass(frozen=True)
 class Progress:
-    """The largest step, and the sums over readings of their weights and of what is not shown."""
+    """The largest step, and the sums over readings of their weights and of the share of those that
+    is not shown, with its square."""
 
     step: float
     weight: float
-    unshown: float
+    unshown: Floats
 
     def __add__(self, other: "Progress") -> "Progress":
-        sums = self.weight + other.weight, self.unshown + other.unshown
-        return Progress(max(self.step, other.step), *sums)
+        step = max(self.step, other.step)
+        return Progress(step, self.weight + other.weight, self.unshown + other.unshown)
 
     @staticmethod
     def of(likelihood: Likelihood) -> "Progress":
@@ -95,12 +97,14 @@ class Linearisation:
 
     Attributes:
         added, level: (groups,) Jeffreys' events for each unit of size, and the overall eta.
+        mean_size: the trials or the exposure of a reading whose own weight is one.
         unit_weight: the w that counts as a weight of one.
     """
 
     family: Family
     added: Floats
     level: Floats
+    mean_size: float
     unit_weight: float = 1.0
 
     @staticmethod
@@ -110,7 +114,18 @@ class Linearisation:
         weight, total = problem.blocks.map(partial(_totals, problem.model.mean.groups)).total()
         added = _JEFFREYS * bool(family.size_argument) / (weight * mean_size)
         level = (total / weight + added) / _stretch(family, added)
-        return Linearisation(family, added, LINKS[family.link](level))
+        return Linearisation(family, added, LINKS[family.link](level), mean_size)
+
+    def least_noise(self, progress: Progress, spread: float) -> float:
+        """The least sd of the noise, for working readings whose residuals have this sd in all.
+
+        Where events are too rare to be seen, residuals are all but nothing, and they would drive
+        the noise to zero. So it keeps the share of the variance that such readings do not show.
+        """
+        own = bool(self.family.size_argument) / (self.unit_weight * self.mean_size)
+        share = progress.unshown[1] / max(progress.unshown[0], 1e-300)
+        least = max(share * max(own, spread**2), self.family.least_dispersion * own)
+        return max(float(np.sqrt(least)), NOISE_FLOOR)
 
     def about(self, likelihood: Likelihood, predictor: Predictor | None) -> Likelihood:
         """Working readings about a posterior or, at first, about each group's level."""
@@ -177,6 +192,12 @@ def shown(blocks: Blocks) -> Blocks:
     return replace(blocks, design=design)
 
 
+def row_totals(blocks: Blocks) -> Floats:
+    """For each row of the design, the sum of its curves' readings."""
+    row = np.repeat(np.arange(len(blocks.design)), blocks.widths.repeat(blocks.sizes))
+    return np.asarray(np.bincount(row, blocks.y * blocks.entry_multipliers), dtype=np.float64)
+
+
 def _stretch(family: Family, added: Floats) -> Floats:
     """By how much the added events and failures multiply a number of trials."""
     return np.asarray(1 + 2 * added * np.isfinite(family.bounds[1]))
@@ -185,17 +206,16 @@ def _stretch(family: Family, added: Floats) -> Floats:
 def _totals(groups: int, blocks: Blocks) -> Floats:
     """(2, groups) the sums of the readings' weights, and of their weighted values."""
     design = blocks.design
-    row = np.repeat(np.arange(len(design)), blocks.widths.repeat(blocks.sizes))
-    sums = blocks.counts.repeat(blocks.sizes), np.bincount(row, blocks.y * blocks.entry_multipliers)
+    sums = blocks.counts.repeat(blocks.sizes), row_totals(blocks)
     return np.array([np.bincount(design.group, design.weight * x, groups) for x in sums])
 
 
 def _progress(batch: BatchMatrices) -> Progress:
-    total = Progress(0.0, 0.0, 0.0)
+    total = Progress(0.0, 0.0, np.zeros(2))
     for part in batch.parts:
         blocks = part.blocks
         assert isinstance(blocks, WorkingBlocks)
         counts = blocks.counts.repeat(blocks.sizes)
-        sums = float(counts @ blocks.design.weight), float(counts @ (1 - blocks.shown))
-        total += Progress(blocks.step, *sums)
+        unshown = np.array([counts @ (1 - blocks.shown) ** power for power in (1, 2)])
+        total += Progress(blocks.step, float(counts @ blocks.design.weight), unshown)
     return total

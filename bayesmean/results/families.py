@@ -27,6 +27,17 @@ def reaching_bounds(
     return band | {"lower": np.minimum(band["lower"], lower), "upper": np.maximum(band["upper"], upper)}
 
 
+def over_eventless(estimand: Estimand, t: Floats, band: dict[str, Floats]) -> dict[str, Floats]:
+    """A mean's band at (q, d) points, reaching its bounds over the stretches without events."""
+    solution = estimand.solution
+    if estimand.tested or solution.eventless is None or estimand.estimator is not solution:
+        return band
+    group = estimand.loadings[:, : solution.model.mean.groups].argmax(axis=1)
+    reached = solution.eventless.at(t[:, 0] % 1 if estimand.schema.periodic else t[:, 0])[:, group]
+    sides = zip(("lower", "upper"), reached, solution.model.family.bounds, strict=True)
+    return band | {side: np.where(where, bound, band[side]) for side, where, bound in sides}
+
+
 def need_gaussian(estimand: Estimand, purpose: str) -> None:
     """Refuse an answer that rests on the readings being Gaussian."""
     if (family := estimand.solution.model.family).link != "identity":

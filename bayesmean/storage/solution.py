@@ -1,6 +1,6 @@
 """The sections of a saved fit that hold its numbers. docs/saving.md lists their entries."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from bayesmean.engine.blocks import Standard
 from bayesmean.engine.posterior import KnotPosterior, Posterior
 from bayesmean.engine.state_space import Series, StateSpacePosterior
 from bayesmean.estimation.descriptives import Descriptives
+from bayesmean.estimation.eventless import Eventless
 from bayesmean.estimation.problem import layout_of
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.precision import BlockCovariance
@@ -61,6 +62,7 @@ def write(found: Solution) -> dict[str, Any]:
         "deviance": found.deviance,
         "edf": found.edf,
         "unit_weight": found.unit_weight,
+        "eventless": found.eventless and asdict(found.eventless),
         "posterior": _of_posterior(found.on_basis, found),
         "exact": _of_posterior(found.exact, found),
         "interpolant": _of_posterior(found.interpolant, found),
@@ -118,6 +120,7 @@ def read(stored: dict[str, Any], schema: Schema) -> Solution:
         posterior(stored["exact"]),
         posterior(stored["interpolant"]),
         stored.get("unit_weight", 1.0),
+        Eventless(**stored["eventless"]) if stored.get("eventless") else None,
     )
 
 
