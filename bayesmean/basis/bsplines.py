@@ -72,7 +72,7 @@ class SplineBasis(Basis):
         count = len(self._z)
         if self.prior.periodic:
             x = self._z[0] + (x - self._z[0]) % 1.0
-        index, values = _de_boor((0,) * order, self._padded(order), np.ascontiguousarray(x))
+        index, values = _de_boor((0,) * order, self._padded(order), np.array(x))
         if self.prior.periodic:
             index = (index + np.uint32((1 - order) % count)) % np.uint32(count)
         size = count if self.prior.periodic else count + order - 2
@@ -114,7 +114,7 @@ class SplineBasis(Basis):
         out = np.zeros_like(gram[:, used])
         if out.size:
             out[used] = inverse_root(gram[used, used])[0]
-        return out
+        return np.asarray(out)
 
     def local(self, t: Floats) -> SparseRows:
         return self._bsplines(t[:, 0], 2 * self.prior.order)

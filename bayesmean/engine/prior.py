@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgError, lapack
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
+from bayesmean.linalg.ragged import inverse_root
 from bayesmean.model.adaptation import Adaptation
 
 #: The distance from a knot, as a share of their span, at which the smooth process leaves out as
 #: much as white noise of its own scale. It matches the gap's lowest mode to the first wave.
 _FIRST_WAVE = {"line": 0.9, "other": 0.45}
+_ROUNDING = 1e-13  # of each variance, added so that a stiff stretch stays positive beside a jump
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,13 @@ class Penalty:
     def of_features(
         basis: Basis, features: Floats, adaptation: Adaptation
     ) -> tuple["Penalty", Floats]:
-        """For coefficients that are features @ N(0, I), in sds of (10); and the whitener of those."""
-        upper = np.asarray(np.linalg.qr(features.T, mode="r"), dtype=np.float64)
-        inverse, failed = lapack.dtrtri(upper)
-        if failed:
-            raise LinAlgError("The prior is singular.")
-        root = inverse.T * np.sqrt(basis.precision[basis.prior.flat_size :])
-        return Penalty(
-            root, 2 * float(np.log(np.abs(root.diagonal())).sum()), adaptation
-        ), inverse.T
+        """For coefficients that are features @ N(0, I) in sds of (10); and their whitener."""
+        covariance = features @ features.T
+        covariance.flat[:: len(covariance) + 1] *= 1 + _ROUNDING
+        inverse, logdet = inverse_root(covariance)
+        precision = basis.precision[basis.prior.flat_size :]
+        root, logdet = inverse.T * np.sqrt(precision), float(np.log(precision).sum()) - logdet
+        return Penalty(root, logdet, adaptation), inverse.T
 
     @cached_property
     def matrix(self) -> Floats:
@@ -74,4 +73,4 @@ def remainder_sd(basis: Basis, adaptation: Adaptation | None, t: Floats) -> Floa
         not prior.periodic
     )
     share = outside / (outside + span / len(knots) ** (1 / prior.dims))
-    return np.asarray(np.sqrt(variance + share * np.exp(2 * adaptation.beyond)))
+    return np.asarray(np.sqrt(variance + share**2 * np.exp(2 * adaptation.beyond)))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import LinAlgError
 
 from bayesmean.basis.basis import Basis
-from bayesmean.engine.likelihood import Conditional, Likelihood
+from bayesmean.engine.likelihood import Likelihood
 from bayesmean.estimation.eventless import Eventless
 from bayesmean.estimation.independence import least_squares
 from bayesmean.estimation.marginal_band import marginal_solution
@@ -42,9 +42,9 @@ class _Settled:
 
 def estimate_marginal(problem: Problem, lam: Lam, mean_size: float) -> Solution:
     """Fit a model whose readings have, on average, so many trials or so much exposure."""
-    found = refine(problem, partial(_on_basis, problem, lam, mean_size), lambda x: _fit_of(x.stage))
+    found = refine(problem, partial(_on_basis, problem, lam, mean_size), lambda x: x.stage.fit)
     solution = marginal_solution(problem, found.stage)
-    eventless = Eventless.of(_fit_of(found.stage).likelihood, problem.descriptives.points)
+    eventless = Eventless.of(found.stage.fit.likelihood, problem.descriptives.points)
     return replace(solution, unit_weight=found.linearisation.unit_weight, eventless=eventless)
 
 
@@ -59,22 +59,25 @@ def working_likelihood(
 def _on_basis(
     problem: Problem, lam: Lam, mean_size: float, basis: Basis, before: _Settled | None
 ) -> _Settled:
-    likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
+    earlier = before.stage if before else None
+    hyper = earlier.fit.likelihood.hyper if earlier else problem.hyperparameters(1.0)
+    likelihood = problem.likelihood(problem.layout(basis), hyper)
     if before:
-        linearisation = before.linearisation
+        linearisation, loose = before.linearisation, before.stage.loose
         likelihood = linearisation.about(likelihood, _predictor(before.stage))
     else:
         linearisation, likelihood = _start(problem, likelihood, mean_size)
-    least = linearisation.least_noise(Progress.of(likelihood), 0.0)
+        least = linearisation.least_noise(Progress.of(likelihood), 0.0)
+        likelihood, loose = scaled(_with_least_noise(likelihood, least))
+    search = partial(stage_of, problem, lam, loose=loose)
     for _ in range(_MOST_ATTEMPTS):
-        first, loose = scaled(_with_least_noise(likelihood, least))
-        search = partial(stage_of, problem, lam, loose=loose)
-        stage, settled = _rounds(first, linearisation, search, before.stage if before else None)
+        stage, settled = _rounds(likelihood, linearisation, search, earlier)
         if settled:
             return _Settled(stage, linearisation)
         # A working correlation can be one that no such readings have, and then the equations have
         # no root. More noise weakens it, and under independence they always have one.
-        least = max(2 * least, first.hyper.scales.spread / 2)
+        scales = likelihood.hyper.scales
+        likelihood = _with_least_noise(likelihood, max(2 * scales.least_noise, scales.spread / 2))
         LOG.append("again")
     raise ConvergenceError(
         "The mean did not settle. Check y for stray values such as missing-value codes, or try a "
@@ -97,7 +100,7 @@ def _rounds(
 
     stage = searched(likelihood, Progress.of(likelihood), before)
     for count in range(1, _MOST_ROUNDS):
-        likelihood = linearisation.about(_fit_of(stage).likelihood, _predictor(stage))
+        likelihood = linearisation.about(stage.fit.likelihood, _predictor(stage))
         progress = Progress.of(likelihood)
         LOG.append(round(progress.step, 2))
         if progress.step < _SETTLED:
@@ -113,10 +116,6 @@ def _rounds(
 def _with_least_noise(likelihood: Likelihood, least: float) -> Likelihood:
     scales = replace(likelihood.hyper.scales, least_noise=least)
     return replace(likelihood, hyper=replace(likelihood.hyper, scales=scales))
-
-
-def _fit_of(stage: Stage) -> Conditional:
-    return stage.smoothing.conditional
 
 
 def _start(
@@ -142,13 +141,13 @@ def _start(
 
 
 def _predictor(stage: Stage) -> Predictor:
-    fit, centre = stage.smoothing.conditional, stage.smoothing.centre
+    fit, centre = stage.fit, stage.smoothing.centre
     return Predictor(fit.likelihood.layout, fit.beta, centre.precision.inverse_blocks)
 
 
 def _held(stage: Stage, likelihood: Likelihood) -> Stage:
     """The same V and priors for other working readings."""
-    old, centre = stage.smoothing.conditional, stage.smoothing.centre
+    old, centre = stage.fit, stage.smoothing.centre
     fit = likelihood.at(old.theta, old.penalties)
     centre = fit.with_prior(centre.log_tau, centre.penalties)
     return replace(stage, smoothing=replace(stage.smoothing, conditional=fit, centre=centre))

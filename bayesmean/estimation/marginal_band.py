@@ -30,7 +30,7 @@ from bayesmean.uncertainty.sandwich import meat
 
 def marginal_solution(problem: Problem, stage: Stage) -> Solution:
     """The solution for a stage of working readings."""
-    fit = stage.smoothing.conditional
+    fit = stage.fit
     found, part = meat(fit), fit.likelihood.with_readings(shown).factor(fit.variances)
     views = found.views + fit.factorisation.products.gram - part.products.gram
     if stage.variances and not problem.model.independent:
@@ -39,7 +39,7 @@ def marginal_solution(problem: Problem, stage: Stage) -> Solution:
         result = loose, replace(derivatives, cross=gain @ derivatives.cross)
         optimum = replace(optimum, curvature=optimum.curvature / _kurtosis(fit), result=result)
         stage, views = replace(stage, variances=optimum), gain @ views @ gain.mT
-    return solution_of(problem, stage, replace(found, views=views))
+    return solution_of(problem, stage, False, replace(found, views=views))
 
 
 def _gain(fit: Conditional) -> Floats:

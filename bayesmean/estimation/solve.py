@@ -39,11 +39,15 @@ _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands fo
 
 @dataclass(frozen=True)
 class Stage:
-    """A fit on one basis: V's optimum, the loose log taus behind it if any, and the mean's prior."""
+    """A fit on one basis: V's optimum, the log taus of a loose mean, and the mean's prior."""
 
     variances: Optimum | None
-    loose: Floats | None
+    loose: Floats
     smoothing: Smoothing
+
+    @property
+    def fit(self) -> Conditional:
+        return self.smoothing.conditional
 
 
 def estimate(
@@ -60,7 +64,8 @@ def estimate(
     if problem.model.plain and state_space:
         return _in_state_space(problem, lam), None
     stage = _in_knot_space(problem, lam)
-    return solution_of(problem, stage), stage.smoothing.conditional.likelihood
+    cut = lam == "ml" and not problem.model.independent
+    return solution_of(problem, stage, cut), stage.fit.likelihood
 
 
 def densely(solution: Solution, curves: Curves) -> Solution:
@@ -77,47 +82,41 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 
 
 def _in_knot_space(problem: Problem, lam: Lam) -> Stage:
-    return refine(problem, partial(_on_basis, problem, lam), _fit_of)
-
-
-def _fit_of(stage: Stage) -> Conditional:
-    return stage.smoothing.conditional
+    return refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
 
 
 def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
-    likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
-    return stage_of(problem, lam, *scaled(likelihood), before)
+    """Fit from scratch, or go on from a coarser basis with its scales and its loose mean."""
+    hyper = before.fit.likelihood.hyper if before else problem.hyperparameters(1.0)
+    likelihood = problem.likelihood(problem.layout(basis), hyper)
+    likelihood, loose = (likelihood, before.loose) if before else scaled(likelihood)
+    return stage_of(problem, lam, likelihood, loose, before)
 
 
 def scaled(likelihood: Likelihood) -> tuple[Likelihood, Floats]:
     """The likelihood with weak priors on the scale of its readings, and the loose log taus."""
-    spread, loose = under_independence(likelihood)
+    spread, tau2 = under_independence(likelihood)
     hyper = replace(likelihood.hyper, scales=replace(likelihood.hyper.scales, spread=spread))
-    return replace(likelihood, hyper=hyper), np.log(loose / spread**2) / 2
+    return replace(likelihood, hyper=hyper), np.log(tau2 / spread**2) / 2
 
 
 def stage_of(
     problem: Problem, lam: Lam, likelihood: Likelihood, loose: Floats, before: Stage | None
 ) -> Stage:
-    """Estimate V and the mean's prior, from where an earlier fit left them."""
-    model, basis, start, earlier = problem.model, likelihood.layout.basis, None, None
-    if before and before.variances:
-        earlier = before.smoothing.centre
-        start = likelihood.hyper.converted(earlier.theta, earlier.likelihood.hyper)[
-            model.mean.lams :
-        ]
+    """Estimate V and the mean's prior, from where an earlier fit on the same scales left them."""
+    model, basis = problem.model, likelihood.layout.basis
+    earlier = before.smoothing.centre if before else None
+    start = earlier.theta[likelihood.hyper.sigma :] if earlier else None
     if not isinstance(lam, str):
         tied = find_variances(likelihood, lam, start)
-        return Stage(tied, None, Smoothing(tied.result[0], tied.result[0]))
+        return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
 
     optimum = None if model.independent else find_variances(likelihood, loose, start)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
         points = problem.candidates.points
         lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
-        return Stage(
-            optimum, loose if optimum else None, by_marginal_likelihood(fit, lattice, earlier)
-        )
+        return Stage(optimum, loose, by_marginal_likelihood(fit, lattice, earlier))
     if model.mean.lams > 1:
         raise ValueError(
             f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
@@ -125,7 +124,7 @@ def stage_of(
     log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
-    return Stage(optimum, None, _uncertain(optimum.result[0]))
+    return Stage(optimum, loose, _uncertain(optimum.result[0]))
 
 
 def _uncertain(fit: Conditional) -> Smoothing:
@@ -133,8 +132,9 @@ def _uncertain(fit: Conditional) -> Smoothing:
     return about(fit, scan(fit, rescale=False))
 
 
-def solution_of(problem: Problem, stage: Stage, shown: Meat | None = None) -> Solution:
-    """With its band, by default from the meat that the residuals show."""
+def solution_of(problem: Problem, stage: Stage, cut: bool, shown: Meat | None = None) -> Solution:
+    """``cut`` says that V was left as it was found about the loose mean. ``shown`` replaces the
+    meat that the residuals give."""
     smoothing, fit, covariance, moves = stage.smoothing, stage.smoothing.conditional, None, None
     if stage.variances and not problem.model.independent:
         covariance = 2 * np.linalg.pinv(stage.variances.curvature, hermitian=True)
@@ -151,10 +151,10 @@ def solution_of(problem: Problem, stage: Stage, shown: Meat | None = None) -> So
         fit.theta,
         fit.posterior,
         calibrate(fit, shown or meat(fit), units, smoothing.centre, others, moves),
-        fit.deviance,
+        fit.checked_deviance(),
         fit.edf,
         tuple(nodes),
-        stage.loose,
+        stage.loose if cut else None,
         covariance,
     )
 
@@ -179,7 +179,7 @@ def _in_state_space(problem: Problem, lam: Lam) -> Solution:
     other, basis, resolved = stand_in(problem, exact, best.result.edf)
     fit = other.likelihood(other.layout(basis), hyper).at(theta)
     smoothing = _uncertain(fit) if isinstance(lam, str) and resolved else Smoothing(fit, fit)
-    solution = solution_of(problem, Stage(None, None, smoothing))
+    solution = solution_of(problem, Stage(None, fit.log_tau, smoothing), False)
     return replace(solution, exact=exact, deviance=best.value, edf=best.result.edf)
 
 
