@@ -29,7 +29,6 @@ _NEAR, _SETTLED = 0.5, 0.1
 _MOST_STARTS = 12  # rounds that take the readings as independent
 _MOST_SEARCHES = 8  # after which V and the prior are held, as a choice among priors can alternate
 _MOST_ROUNDS, _MOST_ATTEMPTS = 40, 8
-LOG = []
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,6 @@ def _on_basis(
         # no root. More noise weakens it, and under independence they always have one.
         scales = likelihood.hyper.scales
         likelihood = _with_least_noise(likelihood, max(2 * scales.least_noise, scales.spread / 2))
-        LOG.append("again")
     raise ConvergenceError(
         "The mean did not settle. Check y for stray values such as missing-value codes, or try a "
         "simpler curve_effect or a fixed lam."
@@ -102,7 +100,6 @@ def _rounds(
     for count in range(1, _MOST_ROUNDS):
         likelihood = linearisation.about(stage.fit.likelihood, _predictor(stage))
         progress = Progress.of(likelihood)
-        LOG.append(round(progress.step, 2))
         if progress.step < _SETTLED:
             return stage, True
         try:
@@ -134,7 +131,6 @@ def _start(
         linearisation = replace(linearisation, unit_weight=unit)
         likelihood = linearisation.about(likelihood, Predictor(likelihood.layout, fit.beta, covariance))
         progress = Progress.of(likelihood)
-        LOG.append(-round(progress.step, 2))
         if progress.step < 1:
             break
     return linearisation, likelihood
