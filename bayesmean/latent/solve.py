@@ -9,7 +9,7 @@ from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.data import ModelFrame
 from bayesmean.engine.likelihood import Conditional
-from bayesmean.estimation.independence import least_squares, under_independence
+from bayesmean.estimation.independence import least_squares
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
@@ -17,7 +17,7 @@ from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.search import find_variances
 from bayesmean.estimation.smoothing import Smoothing, about, by_marginal_likelihood
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Stage, solution_of
+from bayesmean.estimation.solve import Stage, scaled, solution_of
 from bayesmean.latent.problem import LatentProblem
 from bayesmean.latent.propagation import Propagation
 from bayesmean.model.adaptation import Lattice
@@ -27,8 +27,8 @@ _MOST_ROUNDS, _SETTLED = 50, 0.1  # of reweighting, and the change in a log weig
 
 def estimate_latent(problem: LatentProblem, prior: Floats | float | None) -> Solution:
     """Fit under one lam, under (lams,) values of tau^2, or by marginal likelihood for None."""
-    stage = refine(problem, partial(_on_basis, problem, prior), lambda x: x.smoothing.conditional)
-    found = solution_of(problem, stage)
+    stage = refine(problem, partial(_on_basis, problem, prior), lambda stage: stage.fit)
+    found = solution_of(problem, stage, cut=prior is None)
     return replace(found, deviance=problem.settled(found).deviance)
 
 
@@ -48,19 +48,21 @@ def _on_basis(
     likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
     if np.isfinite(problem.model.family.freedom):
         likelihood = _reweighted(problem, likelihood)
-    spread, loose = under_independence(likelihood)
-    loose, hyper = np.log(loose / spread**2) / 2, problem.hyperparameters(problem.spread or spread)
-    afresh, start, earlier = replace(likelihood, hyper=hyper), hyper.start, None
-    likelihood = replace(afresh, sites=afresh.sites.copy(), follows=True)
     if before:
-        earlier = before.smoothing.centre
-        start = hyper.converted(earlier.theta, earlier.likelihood.hyper)
+        earlier, loose = before.smoothing.centre, before.loose
+        hyper, start = earlier.likelihood.hyper, earlier.theta
+    else:
+        found, loose = scaled(likelihood)
+        hyper = problem.hyperparameters(problem.spread or found.hyper.scales.spread)
+        earlier, start = None, hyper.start
+    afresh = replace(likelihood, hyper=hyper)
+    likelihood = replace(afresh, sites=afresh.sites.copy(), follows=True)
     if isinstance(prior, np.ndarray):
         prior = np.log(prior / hyper.scales.spread**2) / 2
     optimum = find_variances(likelihood, loose if prior is None else prior, start[hyper.sigma :])
     fit = optimum.result[0]
     if prior is not None:
-        return Stage(optimum, None, Smoothing(fit, fit))
+        return Stage(optimum, loose, Smoothing(fit, fit))
     # A loose mean believes an outlier that stands alone, and an adaptive prior would bend to it.
     # So the sites settle afresh under the kernel (10) before the prior may adapt to them.
     smoothing = _smoothing(problem, fit, False, None)

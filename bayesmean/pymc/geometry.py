@@ -36,7 +36,7 @@ class Geometry:
         def on(basis: Basis, before: Geometry | None) -> Geometry:
             likelihood = (
                 problem.likelihood(problem.layout(basis), solution.hyper)
-                if before
+                if basis is not solution.basis
                 else kept.likelihood
             )
             likelihood = within(likelihood, FOR_DIFFERENCES)
