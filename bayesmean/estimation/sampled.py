@@ -120,6 +120,8 @@ class Sampled:
         remainder = basis.remainder(query.t, query.deriv, values, joint)
         root = square_root(remainder) if joint else np.sqrt(remainder)
         taus = np.exp(self.thetas[:, : mean.lams]) * self.likelihood.hyper.scales.spread
+        if layout.model.family.link != "identity":  # exp of tau's long tail would have no mean
+            taus[:] = np.median(taus, axis=0)
         local = [remainder_sd(basis, adaptation, query.t) for adaptation in self.adaptations]
         for term in np.flatnonzero((mean.lam_of_term >= 0) & query.loadings.any(axis=0)):
             lam, own = mean.lam_of_term[term], np.flatnonzero(query.loadings[:, term])

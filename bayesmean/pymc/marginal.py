@@ -60,7 +60,7 @@ class Marginal:
             values = [
                 pt.constant(entry.given, dtype="float64")
                 if entry.fixed
-                else model.register_rv(entry.distribution(), entry.name)
+                else model.register_rv(entry.distribution(), entry.name, initval=entry.median)
                 for entry in priors.entries
             ]
             sigma = values[priors.hyper.sigma] / priors.tau_units[0]
@@ -160,7 +160,10 @@ class _Given:
             return
         model = pm.Model(model=None, check_bounds=False)
         with model:
-            rvs = [model.register_rv(entries[k].distribution(), f"x{k}") for k in self.places]
+            rvs = [
+                model.register_rv(entries[k].distribution(), f"x{k}", initval=entries[k].median)
+                for k in self.places
+            ]
         transforms = [model.rvs_to_transforms[rv] for rv in rvs]
         self.logged = [isinstance(transform, LogTransform) for transform in transforms]
         # An unbounded variable is sampled as it is, so it needs the scale that the others have.

@@ -48,6 +48,13 @@ class Prior:
     def fixed(self) -> bool:
         return isinstance(self.given, float)
 
+    @cached_property
+    def median(self) -> float | None:
+        """Roughly, of a given prior. PyMC's own start for a truncated one can be NaN."""
+        if self.given is None:
+            return None
+        return float(np.median(_draw(self.given, 200, np.random.default_rng(0))))
+
     def distribution(self) -> Any:
         """The prior as an unnamed PyMC variable of its own."""
         if self.given is not None:

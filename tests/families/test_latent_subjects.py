@@ -184,3 +184,17 @@ def test_toenail_agrees_with_lme4s_adaptive_quadrature():
     assert fit.priors().loc["polynomial_00", "fitted"] == pytest.approx(4.01, rel=0.1)
     typical = fit.predict([0], new={"treatment": "itraconazole"})["estimate"].item()
     assert special.logit(typical) == pytest.approx(-1.62, abs=0.43 / 2)
+
+
+def test_mu_has_no_wild_draws_between_few_times():
+    names = {"t": "period", "curve": "subject"}
+    fit = bm.fit(bm.datasets.epil(), **NAMES | names, family="poisson")
+    with pytest.warns(RuntimeWarning, match="too short"):
+        idata = fit.sample(300, tune=30, chains=1, seed=0, t=[2, 2.5], log_likelihood=False)
+    at, between = bm.band(idata)["sd"].values
+    assert between < 1.5 * at
+
+
+def test_a_subject_without_readings_needs_no_exposure():
+    fit = fitted("poisson", study("poisson")[0])
+    assert_allclose(np.log(fit.predict(T, new={})["estimate"][0]), T - 0.5, atol=3 * 0.8 / 60**0.5)

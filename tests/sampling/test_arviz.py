@@ -41,7 +41,7 @@ def test_single_readings_are_left_out_as_in_the_textbook(levels):
 
 def test_loo_pit_is_uniform_where_the_model_holds(levels, briefly):
     idata = briefly(levels[0], 200, predictive=True, log_likelihood="reading", t=[0])
-    pit = az.loo_pit(idata)["y"] if hasattr(az, "plot_ppc_dist") else az.loo_pit(idata, "y")
+    pit = az.loo_pit(idata)["y"] if hasattr(az, "plot_ppc_dist") else az.loo_pit(idata, y="y")
     assert pit.shape == (72,)
     assert stats.kstest(pit, "uniform").pvalue > 0.01
 
@@ -49,10 +49,12 @@ def test_loo_pit_is_uniform_where_the_model_holds(levels, briefly):
 def test_a_prior_in_conflict_with_the_data_shows_in_its_sensitivity(levels, briefly):
     found = []
     for prior in (pm.HalfNormal.dist(5), pm.LogNormal.dist(np.log(0.1), 0.1)):
-        idata = briefly(levels[0], 200, priors={"sigma": prior, "tau": 10, "polynomial_00": 1})
-        sense = az.psense if hasattr(az, "psense") else az.stats.stats.psens
+        idata = briefly(
+            levels[0], 200, priors={"sigma": prior, "tau": 10, "polynomial_00": 1}, t=[0]
+        )
+        sense = az.psense if hasattr(az, "psense") else az.psens
         which = "group" if hasattr(az, "psense") else "component"
-        found.append(float(sense(idata, var_names=["sigma"], **{which: "prior"})["sigma"]))
+        found.append(float(sense(idata, var_names=["sigma", "mu"], **{which: "prior"})["sigma"]))
     assert list(idata.log_prior.data_vars) == ["sigma"]
     expected = stats.lognorm(0.1, scale=0.1).logpdf(idata.posterior["sigma"])
     np.testing.assert_allclose(idata.log_prior["sigma"], expected)

@@ -98,6 +98,7 @@ def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     elif schema.curve_name in table:
         labels = pd.Index(table[schema.curve_name])
     missing = dict.fromkeys([name for name in read + covariates if name not in table], np.nan)
+    missing |= {schema.weight_name: 1.0} if schema.weight_name else {}
     # Each row is a subject, also where the fitted rows were independent and had no curve column.
     name = schema.curve_name or "_".join([*known, *read, "curve"])
     table = table.assign(**missing, **{name: np.arange(len(table))})
