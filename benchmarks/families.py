@@ -39,14 +39,18 @@ class Simulated(Workload):
         inverse, level, wave = MODELS[self.family]
         nodes, weights = np.polynomial.hermite_e.hermegauss(40)
         sd = np.hypot(level, wave * np.cos(np.pi * GRID))
-        return np.asarray(inverse(_typical(GRID)[:, None] + np.outer(sd, nodes)) @ weights / weights.sum())
+        return np.asarray(
+            inverse(_typical(GRID)[:, None] + np.outer(sd, nodes)) @ weights / weights.sum()
+        )
 
     def _table(self, n: int) -> pd.DataFrame:
         rng, (inverse, level, wave) = np.random.default_rng(0), MODELS[self.family]
         t, own = rng.random((n, self.m)), rng.normal(size=(2, n, 1))
         mu = inverse(_typical(t) + level * own[0] + wave * own[1] * np.cos(np.pi * t))
         y = rng.binomial(1, mu) if self.family == "binomial" else rng.poisson(mu)
-        return pd.DataFrame({"curve": np.arange(n).repeat(self.m), "t": t.ravel(), self.family: y.ravel()})
+        return pd.DataFrame(
+            {"curve": np.arange(n).repeat(self.m), "t": t.ravel(), self.family: y.ravel()}
+        )
 
 
 @dataclass(frozen=True)

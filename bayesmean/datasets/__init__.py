@@ -8,7 +8,17 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["bacteria", "cd4", "chickweight", "epil", "gait", "growth", "mcycle", "sleepstudy", "toenail"]
+__all__ = [
+    "bacteria",
+    "cd4",
+    "chickweight",
+    "epil",
+    "gait",
+    "growth",
+    "mcycle",
+    "sleepstudy",
+    "toenail",
+]
 
 
 def growth() -> pd.DataFrame:

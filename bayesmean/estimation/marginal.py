@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 from scipy.linalg import LinAlgError
 
 from bayesmean.basis.basis import Basis
@@ -129,7 +128,9 @@ def _start(
         covariance = fit.precision.inverse_blocks * max(best_multiple(fit), least**2)
         unit = linearisation.unit_weight * progress.weight / likelihood.size
         linearisation = replace(linearisation, unit_weight=unit)
-        likelihood = linearisation.about(likelihood, Predictor(likelihood.layout, fit.beta, covariance))
+        likelihood = linearisation.about(
+            likelihood, Predictor(likelihood.layout, fit.beta, covariance)
+        )
         progress = Progress.of(likelihood)
         if progress.step < 1:
             break

@@ -63,7 +63,10 @@ class Estimand:
         """The mean of each group, with the covariates at their averages."""
         mean, y = solution.model.mean, schema.y_name
         link = LINKS[solution.model.family.link]
-        name, label = y if link == IDENTITY else f"{link.name} mean of {y}", _label(schema, solution)
+        name, label = (
+            y if link == IDENTITY else f"{link.name} mean of {y}",
+            _label(schema, solution),
+        )
         if schema.transform == "log":
             name, label, link = f"log {y}", f"geometric mean of {y}", LOG
         loadings, times = np.eye(mean.groups, mean.terms), Resolution(solution)

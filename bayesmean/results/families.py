@@ -11,7 +11,11 @@ from bayesmean.uncertainty.distributions import Distribution, Student
 
 
 def reaching_bounds(
-    estimand: Estimand, found: Distribution, band: dict[str, Floats], prob: float, simultaneous: bool
+    estimand: Estimand,
+    found: Distribution,
+    band: dict[str, Floats],
+    prob: float,
+    simultaneous: bool,
 ) -> dict[str, Floats]:
     """The band of a mean of counts, widened to hold the one that is symmetric on the data's scale.
 
@@ -22,9 +26,13 @@ def reaching_bounds(
         return band
     slope, estimate = link.slope(found.estimate), band["estimate"]
     lower, upper = (
-        (estimate + slope * (limit - found.estimate)).clip(*family.bounds) for limit in found.interval(prob, simultaneous)
+        (estimate + slope * (limit - found.estimate)).clip(*family.bounds)
+        for limit in found.interval(prob, simultaneous)
     )
-    return band | {"lower": np.minimum(band["lower"], lower), "upper": np.maximum(band["upper"], upper)}
+    return band | {
+        "lower": np.minimum(band["lower"], lower),
+        "upper": np.maximum(band["upper"], upper),
+    }
 
 
 def over_eventless(estimand: Estimand, t: Floats, band: dict[str, Floats]) -> dict[str, Floats]:

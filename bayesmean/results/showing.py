@@ -28,7 +28,9 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
     from bayesmean.plots.lam import draw_profile
 
     with task("Profiling lam"):
-        lam, deviance, edf = lam_profile(fit.memo.get("kept") or Kept(fit.whole("plot_lam"), fit.solution))
+        lam, deviance, edf = lam_profile(
+            fit.memo.get("kept") or Kept(fit.whole("plot_lam"), fit.solution)
+        )
     caption = f"lam = {fit.lam:.3g} ({lam_choice(fit)}), edf {fit.solution.edf:.1f}"
     if fit.solution.edf < fit.solution.model.mean.flat_size + 0.05:
         caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"

@@ -90,7 +90,10 @@ def test_the_band_covers_under_overdispersion_and_dropout():
         y = rng.poisson(2 * np.exp(np.sin(4 * t)) * rng.gamma(2, 0.5, (150, 1)))
         leaves = (y > 5) & (rng.random(y.shape) < 0.5)
         data = long(t, y)[(leaves.cumsum(axis=1) == leaves).ravel()]
-        band, truth = bm.fit(data, **NAMES, family="poisson").band(GRID), 2 * np.exp(np.sin(4 * GRID))
+        band, truth = (
+            bm.fit(data, **NAMES, family="poisson").band(GRID),
+            2 * np.exp(np.sin(4 * GRID)),
+        )
         held.append((band["lower"] <= truth) & (truth <= band["upper"]))
     assert np.mean(held) > 0.88
 
@@ -154,7 +157,9 @@ def test_gamma_follows_the_unit_of_the_readings():
     grams = bm.fit(data, **model, family="gamma").band([0, 10])
     tiny = bm.fit(data.assign(weight=data["weight"] * 1e-12), **model, family="gamma").band([0, 10])
     np.testing.assert_allclose(tiny["upper"] * 1e12, grams["upper"], rtol=2e-3)
-    assert grams["estimate"][1] == pytest.approx(data.query("Time == 10")["weight"].mean(), rel=0.03)
+    assert grams["estimate"][1] == pytest.approx(
+        data.query("Time == 10")["weight"].mean(), rel=0.03
+    )
 
 
 def test_a_survey_gives_the_weighted_share_with_its_design_error():

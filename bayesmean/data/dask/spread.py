@@ -66,7 +66,9 @@ def read_spread(
     chunks = chunks_of(data, arguments)
     found = partial(_find, chunks.arguments, _numeric(chunks))
     provisional = OnDask[Any](chunks.stored).map(found).map(_outline).total().schema()
-    provisional = replace(provisional, transform=transform, family=family.name if family else provisional.family)
+    provisional = replace(
+        provisional, transform=transform, family=family.name if family else provisional.family
+    )
     regrouped = chunks.regrouped(provisional.nest)
     held = OnDask[Any](regrouped, (found, partial(_read, provisional, family))).keep()
     frames, tallies = OnDask[ModelFrame](held.pieces, (itemgetter(0),)), held.map(_tally).gather()
