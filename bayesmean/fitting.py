@@ -111,6 +111,7 @@ def fit(
         cluster=cluster, crossed=crossed, sampling_weights=sampling_weights, strata=strata
     )
     arguments = columns | {"domain": domain, "period": period}
+    arguments["weights_as"] = options.family.size_argument or "weights"
     with task("Fitting"):
         return Fit._of((_on_dask if on_dask(data) else _in_memory)(data, arguments, options))
 

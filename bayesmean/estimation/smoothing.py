@@ -43,14 +43,15 @@ class Smoothing:
 
 
 def by_marginal_likelihood(
-    loose: Conditional, lattice: Lattice | None, before: Conditional | None
+    loose: Conditional, lattice: Lattice | None, before: Conditional | None, rescale: bool
 ) -> Smoothing:
     """The kernel (10) or, given a lattice, an adaptive prior if the data ask for one.
 
-    The band allows for the adaptive priors either way, since the data may ask too faintly.
+    The band allows for the adaptive priors either way, since the data may ask too faintly. With
+    ``rescale`` each prior is taken at the best multiple of all the variances.
     """
     likelihood = loose.likelihood
-    rescale, size = likelihood.layout.model.independent, likelihood.layout.size
+    size = likelihood.layout.size
     found = scan(loose, rescale)
     plain = loose.with_prior(found.best)
     if rescale and size <= FEW_READINGS and plain.edf > size / 2:

@@ -29,6 +29,7 @@ from bayesmean.estimation.smoothing import FEW_READINGS, Smoothing, about, by_ma
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
+from bayesmean.model.hyperparameters import NOISE_FLOOR
 from bayesmean.uncertainty.band import calibrate
 from bayesmean.uncertainty.sandwich import Meat, meat
 
@@ -116,7 +117,10 @@ def stage_of(
     if lam == "ml":
         points = problem.candidates.points
         lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
-        return Stage(optimum, loose, by_marginal_likelihood(fit, lattice, earlier))
+        found = by_marginal_likelihood(fit, lattice, earlier, model.independent)
+        held = _at_least_noise(found.conditional) if model.independent else None
+        found = by_marginal_likelihood(held, lattice, None, False) if held else found
+        return Stage(optimum, loose, found)
     if model.mean.lams > 1:
         raise ValueError(
             f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
@@ -125,6 +129,13 @@ def stage_of(
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
     return Stage(optimum, loose, _uncertain(optimum.result[0]))
+
+
+def _at_least_noise(fit: Conditional) -> Conditional | None:
+    """The fit, if a family holds its noise above what the residuals ask for."""
+    hyper = fit.likelihood.hyper
+    held = fit.theta[hyper.sigma] < hyper.bounds[0, hyper.sigma] + 1e-9
+    return fit if held and hyper.scales.least_noise > NOISE_FLOOR else None
 
 
 def _uncertain(fit: Conditional) -> Smoothing:

@@ -133,8 +133,8 @@ class Record:
     def need_likelihood(self, purpose: str) -> None:
         if (family := self.solution.model.family).link != "identity":
             raise ValueError(
-                f'{purpose} needs a likelihood for each curve, and a fit with family="{family.name}" '
-                "models only the mean of the curves. Use its bands, contrasts and tests."
+                f"{purpose} needs a likelihood for each curve, and a fit with family="
+                f'"{family.name}" models only their mean. Use its bands, contrasts and tests.'
             )
 
     def need_smoothing(self, purpose: str) -> None:

@@ -216,3 +216,12 @@ def test_a_matrix_gives_its_column_means(columns):
     band = bm.fit(y, t=t, family="binomial").band(t)
     errors = (band["estimate"] - y.mean(axis=0)) / stats.sem(y * 1.0)
     assert np.sqrt(np.mean(errors**2)) < 1
+
+
+@pytest.mark.parametrize("curve", ["id", None])
+def test_a_time_that_separates_no_from_yes_is_found(curve):
+    t = np.random.default_rng(10).random((80, 6))
+    fit = bm.fit(long(t, t > 0.5), t="t", y="y", curve=curve, family="binomial")
+    band = fit.band([0.25, 0.75])
+    assert band["upper"][0] < 0.1
+    assert band["lower"][1] > 0.9

@@ -100,3 +100,14 @@ def test_dask_gives_the_fit_in_memory(epil):
     options = {"group": "trt", "family": "poisson", "exposure": "weeks"}
     spread = bm.fit(dd.from_pandas(epil, npartitions=3), **EPIL, **options)
     xr.testing.assert_allclose(spread.band(), bm.fit(epil, **EPIL, **options).band(), rtol=5e-3)
+
+
+def test_one_exposure_stands_for_all_rows(epil):
+    per_period = bm.fit(epil, **EPIL, family="poisson").band(2)
+    per_day = bm.fit(epil, **EPIL, family="poisson", exposure=14).band(2)
+    assert 14 * per_day["upper"] == pytest.approx(float(per_period["upper"]), rel=1e-3)
+
+
+def test_a_count_without_exposure_is_refused(epil):
+    with pytest.raises(ValueError, match=r"row 4.*`exposure` is 0"):
+        bm.fit(epil, **EPIL, family="poisson", exposure=1.0 * (epil.index != 4))

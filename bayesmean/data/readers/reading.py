@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmean.data.column import column, is_polars
+from bayesmean.data.column import Column, column, is_polars
 from bayesmean.data.frame import ModelFrame
 from bayesmean.data.lookup import REQUIRED, Lookup, is_frame, is_name
 from bayesmean.data.readers.long import Long
@@ -32,12 +34,14 @@ def read(
     crossed: Any = None,
     sampling_weights: Any = None,
     strata: Any = None,
+    weights_as: str = "weights",
 ) -> ModelFrame:
     """Check the user's data and put it on the unit scale.
 
     Readings that lack their value, their time, or anything else that is asked for except a curve
     id or a precision, are dropped and counted. The result shares no memory with the input, except
-    that a matrix of 200 MB or more is read in place. The arguments are those of `bayesmean.fit`.
+    that a matrix of 200 MB or more is read in place. The arguments are those of `bayesmean.fit`,
+    with trials or exposures as the ``weights``, and ``weights_as`` then saying which.
 
     Warns:
         DataWarning: if the data look as if they were meant otherwise.
@@ -45,7 +49,7 @@ def read(
     if on_dask(data):
         refuse_dask("This function")
     design = (cluster, crossed, sampling_weights, strata)
-    found = find(data, t, y, curve, group, covariates, weights, domain, period, *design)
+    found = find(data, t, y, curve, group, covariates, weights, domain, period, *design, weights_as)
     frame, doubts = found.read()
     doubts.warn(frame.schema, frame.n, frame.size)
     return frame
@@ -72,6 +76,7 @@ def find(
     crossed: Any = None,
     sampling_weights: Any = None,
     strata: Any = None,
+    weights_as: str = "weights",
 ) -> "Long | Matrix":
     """Find the columns that the arguments of `read` name, without parsing them yet."""
     if is_polars(data) and hasattr(data, "collect"):
@@ -113,7 +118,9 @@ def find(
         if curve is not None and not request.curve:
             raise ValueError("`curve` is empty. Name a column, or pass curve=None.")
         values = lookup.get(y, "y")
-        precisions = None if weights is None else lookup.get(weights, "weights")
+        precisions = _weights(lookup, weights, weights_as, len(values))
+        if weights_as != "weights" and precisions is not None and len(precisions) == len(values):
+            _check_events(values, precisions, weights_as)
         request = replace(request, t=lookup.axes(t), y_name=values.name, weights=precisions)
         rows = y if data is None else data
         labelled = isinstance(rows, pd.DataFrame | pd.Series)
@@ -129,10 +136,23 @@ def find(
         wide = from_array(data, t, weights)
     cell_weights = wide.cell_weights()
     if cell_weights is not None:
-        precisions = column([], "weights")
+        precisions = column([], weights_as)
     else:
-        precisions = None if weights is None else lookup.get(wide.weights, "weights")
+        precisions = _weights(lookup, wide.weights, weights_as, len(wide.matrix))
     ids = request.curve or [wide.curve]
     request = replace(request, t=wide.t, y_name=wide.y_name, curve=ids, weights=precisions)
     unnamed = isinstance(data, pd.DataFrame) and t is None and curve is REQUIRED
     return Matrix(wide.matrix, request, cell_weights, data.index if unnamed else None)
+
+
+def _weights(lookup: Lookup, given: Any, argument: str, count: int) -> Column | None:
+    """One number of trials, or one exposure, may stand for all rows."""
+    if argument != "weights" and isinstance(given, Real) and not lookup.has(str(given)):
+        given = np.full(count, given)
+    return None if given is None else lookup.get(given, argument)
+
+
+def _check_events(y: Column, size: Column, argument: str) -> None:
+    """A row without trials or exposure is dropped, so it must not hold a count."""
+    if (impossible := (size.numbers() == 0) & (np.abs(y.numbers()) > 0)).any():
+        y.refuse(impossible, f"There `{argument}` is 0, so the count must be too. Correct either.")
