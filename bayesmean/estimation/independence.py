@@ -12,7 +12,6 @@ from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.sums import CrossProducts, by_parent
 from bayesmean.estimation.one_lam import middling
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum
-from bayesmean.linalg.ragged import Ragged
 
 #: A loose mean takes this share of the degrees of freedom that its basis offers, but leaves the
 #: variances all but the second share of the readings.
@@ -65,9 +64,8 @@ def _least_squares(batch: BatchMatrices) -> CrossProducts:
         group = group[parents]
     for part in batch.parts:
         weight, k = 1 / part.noise, layout.width
-        counted = weight * np.repeat(part.blocks.counts, part.sizes)
-        gram = part.rows.gram(Ragged.split(counted, np.ones(len(weight), dtype=np.int64)))
-        moment = part.rows.collect((weight * part.totals.data)[:, None])
+        gram = part.least_squares()
+        moment = part.collect((part.per_entry(weight) * part.y.data)[:, None])
         leftover = part.compression.squares.sum() if part.compression else 0.0
         gram, moment = (
             by_parent(x, group, layout.views) for x in (gram[:, -k:, -k:], moment[:, -k:])
@@ -82,8 +80,7 @@ def _check_identified(likelihood: Likelihood, gram: Floats) -> None:
     layout, mean = likelihood.layout, likelihood.layout.model.mean
     if mean.terms == 1:
         return
-    flat = np.ones(layout.width, dtype=bool)
-    flat[np.r_[tuple(at for own in likelihood.penalised for at in own)]] = False
+    flat = ~likelihood.is_penalised
     term = layout.in_view.term_of_coefficient(len(layout.basis))[flat]
     gram, own = gram[:, flat][:, :, flat], int(flat[: layout.inner].sum()) * layout.separate
     blocks = gram[:, :own, :own]  # each group by itself, and then what they leave of the covariates

@@ -13,6 +13,7 @@ from bayesmean.data.partitions import Partitions
 from bayesmean.estimation.descriptives import Descriptives, describe
 from bayesmean.estimation.problem import SHARED_KNOTS, Problem, separable
 from bayesmean.estimation.solve import Lam
+from bayesmean.estimation.unequal import with_variances
 from bayesmean.model.effects import CurveEffect, default_effect
 from bayesmean.model.families import GAUSSIAN, Family
 from bayesmean.model.mean import Mean
@@ -34,6 +35,7 @@ class Options:
     solver: Literal["auto", "dense"] = "auto"
     transform: Literal["log"] | None = None
     family: Family = GAUSSIAN
+    variances: Literal["equal", "by group"] = "equal"
 
     def __post_init__(self) -> None:
         lam: object = self.lam
@@ -77,7 +79,9 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
             f"takes {mean.flat_size}, which leaves none to tell the noise. Lower order, or "
             "add readings at more distinct times."
         )
-    model = _model(options, schema, mean, n, found)
+    model = with_variances(
+        _model(options, schema, mean, n, found), options.variances, schema, found
+    )
     tied = mean.splines - (mean.groups - 1) * separable(model, found)
     if tied > _MOST_SPLINES:
         raise ValueError(
@@ -94,7 +98,7 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
 def _model(options: Options, schema: Schema, mean: Mean, n: int, found: Descriptives) -> Model:
     asked = options.curve_effect
     shared = default_effect(mean.prior.dims) if isinstance(asked, str) else asked
-    surveyed = schema.sampling_weight_name is not None or schema.stratum_name is not None
+    surveyed = schema.surveyed
     _check_units(schema, n, found, surveyed)
     # A survey's clusters shape its band alone. An effect of theirs would change their weights.
     levels = [] if surveyed else [Level(name, shared) for name in schema.cluster_names]

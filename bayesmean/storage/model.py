@@ -37,6 +37,7 @@ def write(model: Model) -> dict[str, Any]:
         "crossed": model.crossed and _of_level(model.crossed),
         "design_based": model.design_based,
         "adaptive": model.adaptive,
+        "unequal_variances": model.unequal,
     }
 
 
@@ -50,6 +51,7 @@ def read(stored: dict[str, Any], schema: Schema) -> Model:
         stored["design_based"],
         stored["adaptive"],
         FAMILIES[schema.family],
+        unequal=tuple(stored.get("unequal_variances", ())),
     )
 
 
