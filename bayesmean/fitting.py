@@ -107,9 +107,8 @@ def fit(
     Raises:
         ConvergenceError: if the search for the hyperparameters fails.
     """
-    options = Options(
-        order, lam, curve_effect, adaptive, noise, solver, transform, family_named(family), variances
-    )
+    kind = family_named(family)
+    options = Options(order, lam, curve_effect, adaptive, noise, solver, transform, kind, variances)
     check_options(options)
     weights = weights_of(options.family, weights, trials=trials, exposure=exposure)
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)

@@ -14,7 +14,9 @@ from bayesmean.data.batches import batches
 from bayesmean.data.curves import Curves, Panel
 from bayesmean.estimation.independence import CollinearError, under_independence
 from bayesmean.estimation.kept import Kept
+from bayesmean.estimation.marginal import estimate_marginal
 from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solve import Lam
 from bayesmean.uncertainty.band import calibrate
 from bayesmean.uncertainty.sandwich import meat
 
@@ -62,6 +64,9 @@ def _conditioned(kept: Kept, curves: Curves, more: Floats) -> Solution:
     frame = replace(kept.frame, parts=(replace(curves, design=design),))
     layout, hyper = replace(found.layout, model=model), replace(found.hyper, model=model)
     problem = replace(kept.problem, model=model, batches=batches(frame))
+    if model.family.link != "identity":  # the working readings move with the mean, so fit anew
+        lam: Lam = "ml" if found.nodes else float(np.exp(found.log_lam[0]))
+        return estimate_marginal(problem, lam, frame.schema.weight_mean)
     likelihood = problem.likelihood(layout, hyper)
     under_independence(likelihood)  # which refuses collinear terms
     fit = likelihood.at(found.theta, likelihood.penalties(found.adaptations))

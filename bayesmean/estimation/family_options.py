@@ -20,6 +20,11 @@ def check_options(options: Options) -> None:
             options.noise == "varying",
             "the family itself says how the noise changes with the mean",
         ),
+        'variances="by group"': (
+            options.variances == "by group",
+            "a group with few events shows no variance, and the band already takes each group's "
+            "spread from its own curves",
+        ),
         'solver="dense"': (
             options.solver == "dense",
             "the textbook formula is that of Gaussian readings",

@@ -85,7 +85,8 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 
 
 def _in_knot_space(problem: Problem, lam: Lam) -> Stage:
-    return refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
+    found: Stage = refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
+    return found
 
 
 def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:

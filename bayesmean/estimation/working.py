@@ -157,7 +157,8 @@ class Linearisation:
     def _widening(self, eta: Floats, sd: Floats) -> Floats:
         reach = (_NODE * sd).clip(max=30.0)
         sides = self._information(eta - reach) + self._information(eta + reach)
-        return np.log(((4 + sides / self._information(eta).clip(1e-300)) / 6).clip(1))
+        average = (4 + sides / self._information(eta).clip(1e-300)) / 6
+        return np.asarray(np.log(average.clip(1)))
 
     def _working(
         self, readings: Blocks, eta: Floats, widening: Floats, **state: Any

@@ -88,8 +88,12 @@ class Record:
         return whole(self.frame, purpose)
 
     def kept(self, purpose: str) -> Kept:
-        """All the readings, laid out."""
+        """All the readings, laid out, for an answer that needs each curve's likelihood."""
         self.need_likelihood(purpose)
+        return self.laid_out(purpose)
+
+    def laid_out(self, purpose: str) -> Kept:
+        """All the readings, laid out."""
         found: Kept = self.memo.setdefault("kept", Kept(self.whole(purpose), self.solution))
         return found
 

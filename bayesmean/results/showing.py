@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from bayesmean._runtime import task
-from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.profile import lam_profile
 from bayesmean.results import components
 from bayesmean.results.record import Record
@@ -28,9 +27,7 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
     from bayesmean.plots.lam import draw_profile
 
     with task("Profiling lam"):
-        lam, deviance, edf = lam_profile(
-            fit.memo.get("kept") or Kept(fit.whole("plot_lam"), fit.solution)
-        )
+        lam, deviance, edf = lam_profile(fit.laid_out("plot_lam"))
     caption = f"lam = {fit.lam:.3g} ({lam_choice(fit)}), edf {fit.solution.edf:.1f}"
     if fit.solution.edf < fit.solution.model.mean.flat_size + 0.05:
         caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"

@@ -44,7 +44,7 @@ def split(fit: Record, by: str, prob: float) -> xr.Dataset | None:
         return None
     if (key := f"averages by {by}") not in fit.memo:
         with task("Separating the effects"):
-            kept = fit.kept("coefficients with by")
+            kept = fit.laid_out("coefficients with by")
             fit.memo[key] = with_averages(kept, unit_names(fit.schema).index(by))
     if fit.memo[key] is None:
         return None

@@ -225,3 +225,13 @@ def test_a_time_that_separates_no_from_yes_is_found(curve):
     band = fit.band([0.25, 0.75])
     assert band["upper"][0] < 0.1
     assert band["lower"][1] > 0.9
+
+
+def test_rate_ratios_within_and_between_curves_are_told_apart():
+    rng = np.random.default_rng(11)
+    level, own = rng.normal(size=(300, 1)), rng.normal(size=(300, 5))
+    own -= own.mean(axis=1, keepdims=True)
+    data = long(np.arange(5), rng.poisson(np.exp(1 + 0.5 * level - 0.2 * own)))
+    fit = bm.fit(data.assign(x=(level + own).ravel()), **NAMES, covariates="x", family="poisson")
+    ratios = fit.coefficients(by="id")["estimate"].sel(effect=["within", "between"])
+    np.testing.assert_allclose(np.log(ratios).squeeze(), [-0.2, 0.5], atol=0.04)

@@ -57,6 +57,7 @@ def test_a_reading_out_of_range_is_named_by_its_row(epil, options, value):
         ({"family": "poisson", "transform": "log"}, "link takes its place"),
         ({"family": "poisson", "noise": "varying"}, "the family itself"),
         ({"family": "poisson", "solver": "dense"}, "textbook"),
+        ({"family": "poisson", "group": "trt", "variances": "by group"}, "few events"),
         ({"family": "poisson", "lam": 0}, "no finite log"),
     ],
 )
