@@ -3,6 +3,9 @@
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+from scipy.linalg import LinAlgError
+
 from bayesmean._runtime import task
 from bayesmean.curves.noise import fit_varying
 from bayesmean.curves.state import State
@@ -53,6 +56,7 @@ def fit(
     sampling_weights: Any = None,
     strata: Any = None,
     noise: Literal["constant", "varying"] = "constant",
+    variances: Literal["equal", "by group"] = "equal",
     transform: Literal["log"] | None = None,
     domain: Any = None,
     period: Any = None,
@@ -98,6 +102,8 @@ def fit(
             the design's, with the outermost clusters as its sampling units.
         strata: a survey's strata.
         noise: "varying" lets the size of the noise change smoothly with time: see `Fit.noise_sd`.
+        variances: "by group" gives each group its own size of noise and of curve effect, which
+            its weights and predictions then follow. The band allows for them either way.
         transform: "log" models the logarithms of the readings. Answers are then geometric means
             in the data's units, and contrasts are ratios.
         domain: (start, end) in the units of ``t``, or one pair for each axis. By default the
@@ -109,9 +115,8 @@ def fit(
     Raises:
         ConvergenceError: if the search for the hyperparameters fails.
     """
-    options = Options(
-        order, lam, curve_effect, adaptive, noise, solver, transform, family_named(family)
-    )
+    kind = family_named(family)
+    options = Options(order, lam, curve_effect, adaptive, noise, solver, transform, kind, variances)
     check_options(options)
     weights = weights_of(options.family, weights, trials=trials, exposure=exposure)
     columns = dict(t=t, y=y, curve=curve, group=group, covariates=covariates, weights=weights)
@@ -119,6 +124,7 @@ def fit(
         cluster=cluster, crossed=crossed, sampling_weights=sampling_weights, strata=strata
     )
     arguments = columns | {"domain": domain, "period": period}
+    arguments["weights_as"] = options.family.size_argument or "weights"
     with task("Fitting"):
         fitted = _on_dask if on_dask(data) else _in_memory
         return Fit._of(fitted(data, arguments, options, censored))
@@ -186,6 +192,19 @@ def _solve(
         return estimate(problem, lam, state_space)
     except CollinearError as error:
         raise ValueError(_collinear(schema, problem.model.mean.prior.order, error.terms)) from None
+    except LinAlgError as error:
+        raise ValueError(_uneven(schema, problem, lam)) from error
+
+
+def _uneven(schema: Schema, problem: Problem, lam: Lam) -> str:
+    axis, order = schema.axes[0], problem.model.mean.prior.order
+    gaps = np.diff(np.unique(problem.candidates.points[:, 0])) * axis.length
+    return (
+        f"The distinct times in {axis.name!r} lie from {gaps.min():.3g} to {gaps.max():.3g} apart, "
+        f"and with order={order}{' and lam=0' * (lam == 0)} the mean would swing so far between "
+        "them that its band is lost in rounding. Look for a stray time, lower order, or fit the "
+        "logarithm of time."
+    )
 
 
 def _collinear(schema: Schema, order: int, terms: list[int]) -> str:

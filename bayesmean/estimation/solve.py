@@ -9,6 +9,7 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.linalg import LinAlgError
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
@@ -29,11 +30,13 @@ from bayesmean.estimation.smoothing import FEW_READINGS, Smoothing, about, by_ma
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
+from bayesmean.model.hyperparameters import NOISE_FLOOR
 from bayesmean.uncertainty.band import calibrate
 from bayesmean.uncertainty.sandwich import Meat, meat
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
+_DIGITS = 1e-13  # the least share of its terms that a variance may be, for a sandwich to keep three
 _INTERPOLATING = 1e-12  # the prior's precision beside the data's that stands for lam = 0
 
 
@@ -82,7 +85,8 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 
 
 def _in_knot_space(problem: Problem, lam: Lam) -> Stage:
-    return refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
+    found: Stage = refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
+    return found
 
 
 def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
@@ -116,7 +120,10 @@ def stage_of(
     if lam == "ml":
         points = problem.candidates.points
         lattice = Lattice.among(points, basis.prior.periodic) if model.adaptive else None
-        return Stage(optimum, loose, by_marginal_likelihood(fit, lattice, earlier))
+        found = by_marginal_likelihood(fit, lattice, earlier, model.independent)
+        held = _at_least_noise(found.conditional) if model.independent else None
+        found = by_marginal_likelihood(held, lattice, None, False) if held else found
+        return Stage(optimum, loose, found)
     if model.mean.lams > 1:
         raise ValueError(
             f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
@@ -125,6 +132,13 @@ def stage_of(
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
     return Stage(optimum, loose, _uncertain(optimum.result[0]))
+
+
+def _at_least_noise(fit: Conditional) -> Conditional | None:
+    """The fit, if a family holds its noise above what the residuals ask for."""
+    hyper = fit.likelihood.hyper
+    held = fit.theta[hyper.sigma] < hyper.bounds[0, hyper.sigma] + 1e-9
+    return fit if held and hyper.scales.least_noise > NOISE_FLOOR else None
 
 
 def _uncertain(fit: Conditional) -> Smoothing:
@@ -141,6 +155,7 @@ def solution_of(problem: Problem, stage: Stage, cut: bool, shown: Meat | None = 
         found = stage.variances.result[1]
         moves = -fit.precision.flat(fit.precision.solve(found.cross)) @ square_root(covariance)
     units = problem.descriptives.units
+    _check_digits(fit)
     others = smoothing.others()
     nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in others]
     return Solution(
@@ -157,6 +172,18 @@ def solution_of(problem: Problem, stage: Stage, cut: bool, shown: Meat | None = 
         stage.loose if cut else None,
         covariance,
     )
+
+
+def _check_digits(fit: Conditional) -> None:
+    """Raise LinAlgError if the variance at the knots is a difference of far larger numbers."""
+    basis, inner = fit.likelihood.layout.basis, fit.precision.inverse_blocks
+    values, own = (
+        basis.values(basis.knots[:: 1 + len(basis) // 20]),
+        inner[:, : len(basis), : len(basis)],
+    )
+    gross = np.diagonal(own, axis1=1, axis2=2) @ values.T**2
+    if (gross * _DIGITS > (values @ own * values).sum(axis=2)).any():
+        raise LinAlgError("The band would be lost in rounding.")
 
 
 def _in_state_space(problem: Problem, lam: Lam) -> Solution:

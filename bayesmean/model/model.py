@@ -31,6 +31,7 @@ class Model:
         design_based: whether the curves are a survey's, whose design gives the band.
         adaptive: whether the mean's prior may depart from the kernel (10) with one lam.
         family: the kind of reading. Under a link, the above describes its working readings.
+        unequal: the groups' names, if each has its own size of noise and of curve effect.
     """
 
     mean: Mean
@@ -41,6 +42,7 @@ class Model:
     design_based: bool = False
     adaptive: bool = False
     family: Family = GAUSSIAN
+    unequal: tuple[str, ...] = ()
 
     @property
     def shared(self) -> tuple[Level, ...]:

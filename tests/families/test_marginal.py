@@ -90,7 +90,10 @@ def test_the_band_covers_under_overdispersion_and_dropout():
         y = rng.poisson(2 * np.exp(np.sin(4 * t)) * rng.gamma(2, 0.5, (150, 1)))
         leaves = (y > 5) & (rng.random(y.shape) < 0.5)
         data = long(t, y)[(leaves.cumsum(axis=1) == leaves).ravel()]
-        band, truth = bm.fit(data, **NAMES, family="poisson").band(GRID), 2 * np.exp(np.sin(4 * GRID))
+        band, truth = (
+            bm.fit(data, **NAMES, family="poisson").band(GRID),
+            2 * np.exp(np.sin(4 * GRID)),
+        )
         held.append((band["lower"] <= truth) & (truth <= band["upper"]))
     assert np.mean(held) > 0.88
 
@@ -154,7 +157,9 @@ def test_gamma_follows_the_unit_of_the_readings():
     grams = bm.fit(data, **model, family="gamma").band([0, 10])
     tiny = bm.fit(data.assign(weight=data["weight"] * 1e-12), **model, family="gamma").band([0, 10])
     np.testing.assert_allclose(tiny["upper"] * 1e12, grams["upper"], rtol=2e-3)
-    assert grams["estimate"][1] == pytest.approx(data.query("Time == 10")["weight"].mean(), rel=0.03)
+    assert grams["estimate"][1] == pytest.approx(
+        data.query("Time == 10")["weight"].mean(), rel=0.03
+    )
 
 
 def test_a_survey_gives_the_weighted_share_with_its_design_error():
@@ -211,3 +216,22 @@ def test_a_matrix_gives_its_column_means(columns):
     band = bm.fit(y, t=t, family="binomial").band(t)
     errors = (band["estimate"] - y.mean(axis=0)) / stats.sem(y * 1.0)
     assert np.sqrt(np.mean(errors**2)) < 1
+
+
+@pytest.mark.parametrize("curve", ["id", None])
+def test_a_time_that_separates_no_from_yes_is_found(curve):
+    t = np.random.default_rng(10).random((80, 6))
+    fit = bm.fit(long(t, t > 0.5), t="t", y="y", curve=curve, family="binomial")
+    band = fit.band([0.25, 0.75])
+    assert band["upper"][0] < 0.1
+    assert band["lower"][1] > 0.9
+
+
+def test_rate_ratios_within_and_between_curves_are_told_apart():
+    rng = np.random.default_rng(11)
+    level, own = rng.normal(size=(300, 1)), rng.normal(size=(300, 5))
+    own -= own.mean(axis=1, keepdims=True)
+    data = long(np.arange(5), rng.poisson(np.exp(1 + 0.5 * level - 0.2 * own)))
+    fit = bm.fit(data.assign(x=(level + own).ravel()), **NAMES, covariates="x", family="poisson")
+    ratios = fit.coefficients(by="id")["estimate"].sel(effect=["within", "between"])
+    np.testing.assert_allclose(np.log(ratios).squeeze(), [-0.2, 0.5], atol=0.04)
