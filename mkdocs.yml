@@ -25,6 +25,7 @@ nav:
       - Means and bands: bands.md
       - Groups and covariates: groups.md
       - Counts and yes/no readings: families.md
+      - Outliers and limits of detection: families-latent.md
       - Single curves and checks: single-curves.md
       - Sampling with PyMC: sampling.md
       - Your own models: own-models.md

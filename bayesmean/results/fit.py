@@ -124,7 +124,8 @@ class Fit(Estimate):
                 "between", and the "difference" of the second from the first.
         """
         if by is not None:
-            return within_between.coefficients(self._record, by, prob)
+            own = subject_level.gaussian(self._record, "coefficients with by")
+            return within_between.coefficients(own, by, prob)
         return covariates.coefficients(self._estimand, prob)
 
     def roughness(self, t: Any = None) -> xr.DataArray:

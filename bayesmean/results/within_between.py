@@ -10,6 +10,7 @@ from bayesmean._runtime import task
 from bayesmean.data import Schema
 from bayesmean.data.messages import not_among
 from bayesmean.estimation.between import with_averages
+from bayesmean.latent.options import propagated
 from bayesmean.results.bands import band
 from bayesmean.results.comparing import per_unit
 from bayesmean.results.grid import NO_POINTS
@@ -40,7 +41,7 @@ def coefficients(fit: Record, by: str, prob: float) -> xr.Dataset:
 
 def split(fit: Record, by: str, prob: float) -> xr.Dataset | None:
     """The effects over ``effect`` and ``covariate``; None if no covariate has both."""
-    if all(fit.schema.coding.smooth):
+    if all(fit.schema.coding.smooth) or propagated(fit.schema):
         return None
     if (key := f"averages by {by}") not in fit.memo:
         with task("Separating the effects"):
