@@ -35,10 +35,6 @@ def check_propagated(options: Options, schema: Schema, model: Model) -> None:
             model.design_based,
             "they make a pseudo-likelihood, and this fit needs each reading's own density",
         ),
-        "adaptive=True": (
-            model.adaptive and model.independent,
-            "without a random effect that prior is fitted together with a Gaussian noise",
-        ),
     }
     for option, (asked, reason) in reasons.items():
         if asked:

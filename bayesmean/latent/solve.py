@@ -15,7 +15,7 @@ from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.search import find_variances
-from bayesmean.estimation.smoothing import Smoothing, about, by_marginal_likelihood
+from bayesmean.estimation.smoothing import Smoothing, by_marginal_likelihood
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Stage, scaled, solution_of
 from bayesmean.latent.problem import LatentProblem
@@ -94,9 +94,6 @@ def _reweighted(problem: LatentProblem, likelihood: Propagation) -> Propagation:
 def _smoothing(
     problem: Problem, loose: Conditional, adapt: bool, before: Conditional | None
 ) -> Smoothing:
-    model = problem.model
-    if model.independent:  # sigma is no multiple of the sites' variances, so it stays as it is
-        found = scan(loose, rescale=False)
-        return about(loose.with_prior(found.best), found)
-    lattice = Lattice.among(problem.candidates.points, model.mean.prior.periodic)
-    return by_marginal_likelihood(loose, lattice if adapt else None, before)
+    """Sigma is no multiple of the sites' variances, so it stays as it is."""
+    lattice = Lattice.among(problem.candidates.points, problem.model.mean.prior.periodic)
+    return by_marginal_likelihood(loose, lattice if adapt else None, before, rescale=False)

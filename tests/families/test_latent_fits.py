@@ -137,7 +137,11 @@ def test_residuals_and_plots_show_the_readings_themselves():
 @pytest.mark.parametrize("kind", ["student", "censored"])
 @pytest.mark.parametrize(
     "options",
-    [{"curve_effect": None}, {"curve": None}, {"crossed": "word", "cluster": "site"}],
+    [
+        {"curve_effect": None},
+        {"curve": None, "adaptive": True},
+        {"crossed": "word", "cluster": "site"},
+    ],
     ids=["no effect", "single readings", "crossed"],
 )
 def test_other_designs_find_the_mean(kind, options):
@@ -163,7 +167,6 @@ def test_limits_are_taken_to_logarithms_with_the_readings():
         ({"solver": "dense"}, "textbook"),
         ({"strata": "arm"}, "pseudo-likelihood"),
         ({"family": "poisson", "y": "word"}, "which a limit hides"),
-        ({"adaptive": True, "curve_effect": None}, "without a random effect"),
         ({"censored": "word"}, "has 2 in row 2"),
         ({"censored": [True]}, "one value for each"),
     ],
