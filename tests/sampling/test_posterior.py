@@ -154,9 +154,9 @@ def test_long_curves_have_the_same_log_likelihood_when_compressed(held, monkeypa
 def test_loo_agrees_with_sampling_again_without_the_curve(briefly):
     t, rng = np.linspace(0, 1, 5), np.random.default_rng(2)
     y = np.sin(4 * t) + rng.normal(size=(12, 1)) + rng.normal(0, 0.3, (12, 5))
-    options = {"t": t, "curve_effect": Polynomial(0)}
+    options = {"t": t, "curve_effect": Polynomial(0), "adaptive": False}
     priors = {"tau": 10.0, "sigma": 0.3, "polynomial_00": pm.HalfNormal.dist(2)}
-    loo = az.loo(briefly(bm.fit(y, **options), 500, priors=priors, t=[0]), pointwise=True)
+    loo = az.loo(briefly(bm.fit(y, **options), 2000, priors=priors, t=[0]), pointwise=True)
     found = (loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i).to_numpy()
 
     def evidence(y):
