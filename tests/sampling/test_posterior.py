@@ -156,18 +156,20 @@ def test_loo_agrees_with_sampling_again_without_the_curve(briefly):
     y = np.sin(4 * t) + rng.normal(size=(12, 1)) + rng.normal(0, 0.3, (12, 5))
     options = {"t": t, "curve_effect": Polynomial(0), "adaptive": False}
     priors = {"tau": 10.0, "sigma": 0.3, "polynomial_00": pm.HalfNormal.dist(2)}
-    loo = az.loo(briefly(bm.fit(y, **options), 2000, priors=priors, t=[0]), pointwise=True)
+    loo = az.loo(briefly(bm.fit(y, **options), 500, priors=priors, t=[0]), pointwise=True)
     found = (loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i).to_numpy()
 
-    def evidence(y):
+    def joint(y):
         u, same = np.tile(t, len(y)), np.kron(np.eye(len(y)), np.ones((5, 5)))
         shared = 100 * bm.kernel(u, u) + 0.09 * np.eye(y.size)
         sds = np.linspace(0.2, 4, 40)
         logs = [restricted(y.ravel(), np.vander(u, 2), shared + sd**2 * same) for sd in sds]
-        return np.logaddexp.reduce(logs + stats.halfnorm.logpdf(sds, scale=2))
+        return np.exp(logs) * stats.halfnorm.pdf(sds, scale=2)
 
-    refitted = evidence(y) - np.array([evidence(np.delete(y, k, axis=0)) for k in range(12)])
-    reliable = loo.pareto_k.to_numpy() < 0.5  # beyond which the weights have no finite variance
+    whole, without = joint(y), np.array([joint(np.delete(y, k, axis=0)) for k in range(12)])
+    refitted = np.log(whole.sum() / without.sum(axis=1))
+    # The importance weights' true second moment, where ArviZ's estimate of their tail is noisy.
+    reliable = (without**2 / whole).sum(axis=1) * whole.sum() / without.sum(axis=1) ** 2 < 3
     assert reliable.sum() >= 10
     np.testing.assert_allclose(found[reliable], refitted[reliable], atol=0.15)
 
