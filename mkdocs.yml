@@ -24,6 +24,8 @@ nav:
       - Data: data.md
       - Means and bands: bands.md
       - Groups and covariates: groups.md
+      - Counts and yes/no readings: families.md
+      - Outliers and limits of detection: families-latent.md
       - Single curves and checks: single-curves.md
       - Clusters and surveys: nested.md
       - Sampling with PyMC: sampling.md

@@ -48,19 +48,44 @@ def ours(data: Columns, grid: Grid) -> ArrayLike:
 def gpboost(data: Columns, grid: Grid) -> ArrayLike:
     """13 cubic B-splines and a Matern-3/2 curve effect, with the coefficients' standard errors."""
     from gpboost import GPModel
-    from scipy.interpolate import BSpline
-
-    splines = BSpline(np.pad(np.linspace(0, 1, 11), 3, mode="edge"), np.eye(13)[:, 1:], 3)
-
-    def basis(t: Grid) -> Grid:
-        # The same span as all 13, with the explicit intercept that GPBoost asks for.
-        return np.column_stack([np.ones(t.size), splines(t)])
 
     model = GPModel(
         gp_coords=data["t"], cov_function="matern", cov_fct_shape=1.5, cluster_ids=data["curve"]
     )
-    model.fit(y=data["y"], X=basis(data["t"]))
-    return np.asarray(basis(grid) @ model.get_coef(std_err=True).to_numpy()[0])
+    model.fit(y=data["y"], X=_splines(data["t"]))
+    return np.asarray(_splines(grid) @ model.get_coef(std_err=True).to_numpy()[0])
+
+
+def _splines(t: Grid) -> Grid:
+    """The same span as all 13, with the explicit intercept that GPBoost asks for."""
+    from scipy.interpolate import BSpline
+
+    splines = BSpline(np.pad(np.linspace(0, 1, 11), 3, mode="edge"), np.eye(13)[:, 1:], 3)
+    return np.column_stack([np.ones(t.size), splines(t)])
+
+
+def ours_family(data: Columns, grid: Grid) -> ArrayLike:
+    """The default fit and band, for the family after which the readings are named."""
+    import bayesmean as bm
+
+    family: Any = "binomial" if "binomial" in data else "poisson"
+    shared: dict[str, Any] = {name: name for name in ("cluster", "crossed") if name in data}
+    fit = bm.fit(data, t="t", y=family, curve="curve", family=family, **shared)
+    return np.asarray(fit.band(grid)["estimate"])
+
+
+def gpboost_family(data: Columns, grid: Grid) -> ArrayLike:
+    """As `gpboost`, by Laplace's method; where factors cross, with a random level for each."""
+    from gpboost import GPModel
+
+    family = "binomial" if "binomial" in data else "poisson"
+    effects = {"gp_coords": data["t"], "cov_fct_shape": 1.5, "cluster_ids": data["curve"]}
+    if "crossed" in data:
+        effects = {"group_data": np.c_[data["cluster"], data["crossed"], data["curve"]]}
+    model = GPModel(likelihood="bernoulli_logit" if family == "binomial" else family, **effects)
+    model.fit(y=data[family], X=_splines(data["t"]))
+    mean = np.exp(_splines(grid) @ model.get_coef(std_err=True).to_numpy()[0])
+    return np.asarray(mean / (1 + mean) if family == "binomial" else mean)
 
 
 def scatter_smooth(data: Columns, grid: Grid) -> ArrayLike:
@@ -75,9 +100,12 @@ def scatter_smooth(data: Columns, grid: Grid) -> ArrayLike:
 IN_PYTHON: dict[str, tuple[str, Callable[[Columns, Grid], ArrayLike]]] = {
     "bayesmean": ("bayesmean", ours),
     "gpboost": ("gpboost", gpboost),
+    "bayesmean-family": ("bayesmean", ours_family),
+    "gpboost-family": ("gpboost", gpboost_family),
     "scatter-smooth": ("scatter_smooth", scatter_smooth),
 }
 IN_R = {"lme4": "lme4", "mgcv-fs": "mgcv", "mgcv-bam": "mgcv", "smooth.spline": "stats"}
+IN_R |= {"glmer": "lme4", "bam-family": "mgcv"}
 
 
 @cache

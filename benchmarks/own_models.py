@@ -18,7 +18,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 import bayesmean as bm
 
@@ -67,7 +67,11 @@ def counts(rng):
     data = bm.datasets.epil()
     rate = np.exp(mean(data.period) + rng.normal(0, 0.9, 59)[data.subject.factorize()[0]])
     data["y"] = rng.poisson(rate * rng.gamma(0.35**-2, 0.35**2, len(data)))
-    return data, {"mu": mean, "extra": 0.35, "u_polynomial_00": 0.9}
+    return data, {
+        "mu": lambda t: np.exp(mean(t) + 0.9**2 / 2),
+        "extra": 0.35,
+        "u_polynomial_00": 0.9,
+    }
 
 
 def outcomes(rng):
@@ -79,7 +83,12 @@ def outcomes(rng):
     data = pd.concat([study.assign(ID=study.ID.astype(str) + str(k)) for k in range(4)])
     odds = mean(data.week) + rng.normal(0, 1.2, 200)[data.ID.factorize()[0]]
     data["y"] = rng.binomial(1, expit(odds))
-    return data, {"mu": mean, "u_polynomial_00": 1.2}
+    levels = 1.2 * ndtri(np.linspace(0, 1, 2001)[1::2])
+
+    def chance(week):
+        return sum(expit(mean(week) + level) for level in levels) / len(levels)
+
+    return data, {"mu": chance, "u_polynomial_00": 1.2}
 
 
 CASES = {

@@ -3,12 +3,11 @@
 #   Rscript peers.R time MODEL FOLDER    the same exchange of files as in contestants.py
 #   Rscript peers.R bands MODEL FOLDER   fit each seed of readings.csv at the times in grid.csv
 
+basis <- function(t) splines::bs(t, knots = 1:9 / 10, intercept = TRUE, Boundary.knots = c(0, 1))
+
 models <- list(
   # 13 cubic B-splines and a random line, without the optional check of derivatives.
   "lme4" = function(data, grid) {
-    basis <- function(t) {
-      splines::bs(t, knots = 1:9 / 10, intercept = TRUE, Boundary.knots = c(0, 1))
-    }
     data$spline <- unclass(basis(data$t))
     fit <- lme4::lmer(
       y ~ 0 + spline + (t | curve), data,
@@ -31,6 +30,29 @@ models <- list(
   "mgcv-bam" = function(data, grid) {
     fit <- mgcv::bam(y ~ s(t, bs = "cr", k = 50), data = data, discrete = TRUE, nthreads = threads)
     predict(fit, data.frame(t = grid), se.fit = TRUE)
+  },
+  # The next two take readings that are named after their family. Where factors cross, each has
+  # a random level.
+  "glmer" = function(data, grid) {
+    family <- intersect(c("binomial", "poisson"), names(data))
+    data$y <- data[[family]]
+    data$spline <- unclass(basis(data$t))
+    form <- y ~ 0 + spline + (t | curve)
+    if ("crossed" %in% names(data)) form <- update(form, ~ . + (1 | cluster) + (1 | crossed))
+    fit <- lme4::glmer(form, data, family, control = lme4::glmerControl(calc.derivs = FALSE))
+    rows <- basis(grid)
+    variance <- rowSums(rows %*% as.matrix(vcov(fit)) * rows)
+    list(fit = family(fit)$linkinv(rows %*% lme4::fixef(fit)), se.fit = sqrt(variance))
+  },
+  "bam-family" = function(data, grid) {
+    family <- intersect(c("binomial", "poisson"), names(data))
+    data$y <- data[[family]]
+    factors <- intersect(c("curve", "cluster", "crossed"), names(data))
+    data[factors] <- lapply(data[factors], factor)
+    terms <- c('s(t, bs = "cr", k = 30)', sprintf('s(%s, bs = "re")', factors))
+    fit <- mgcv::bam(reformulate(terms, "y"), family, data, discrete = TRUE, nthreads = threads)
+    at <- data.frame(t = grid, data[1, factors, drop = FALSE], row.names = NULL)
+    predict(fit, at, "response", se.fit = TRUE, exclude = sprintf("s(%s)", factors))
   },
   # It offers no standard errors, so it is timed without them.
   "smooth.spline" = function(data, grid) {

@@ -50,24 +50,24 @@ def measure(name: str, folder: Path, truth: Floats, limit: float) -> Row:
     return {"seconds": result[0], "peak MB": peak / 1e6, "RMSE": error}
 
 
-def race(workload: Workload, chosen: list[str], limit: float) -> pd.DataFrame:
+def race(workload: Workload, chosen: list[str], limit: float, ours: str = OURS) -> pd.DataFrame:
     """One row for each chosen contestant that takes part in the workload."""
     rows = []
     with TemporaryDirectory() as folder:
         truth = workload.write(Path(folder))
-        for name in (OURS, *workload.peers):
+        for name in (ours, *workload.peers):
             if name in chosen:
                 row: Row = {"workload": workload.name, "n": workload.n, "m": workload.m}
                 rows.append(row | {"contestant": name} | measure(name, Path(folder), truth, limit))
                 print(*rows[-1].values(), file=sys.stderr)
     columns = ["workload", "n", "m", "contestant", "seconds", "peak MB", "RMSE", "note"]
     table = pd.DataFrame(rows, columns=columns)
-    ratio = table["seconds"] / table["seconds"][table["contestant"] == OURS].min()
+    ratio = table["seconds"] / table["seconds"][table["contestant"] == ours].min()
     table.insert(5, "time / ours", ratio)
     return table
 
 
-def markdown(suite: str, table: pd.DataFrame) -> str:
+def markdown(suite: str, table: pd.DataFrame, ours: str = OURS) -> str:
     """The suite's table, and each peer's mean ratio over the workloads that both finished."""
     shown = table.drop(columns=["n", "m"])
     text = (
@@ -75,7 +75,7 @@ def markdown(suite: str, table: pd.DataFrame) -> str:
         .where(shown.notna(), None)
         .to_markdown(index=False, floatfmt=("", "", ".4f", ".1f", ".0f", ".4f"))
     )
-    peers = table[table["contestant"] != OURS].dropna(subset="time / ours")
+    peers = table[table["contestant"] != ours].dropna(subset="time / ours")
     means = [
         f"{name} {np.exp(np.log(ratios).mean()):.1f} ({len(ratios)} finished)"
         for name, ratios in peers.groupby("contestant")["time / ours"]

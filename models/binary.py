@@ -9,7 +9,10 @@ import bayesmean as bm
 
 
 def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
-    """y ~ Bernoulli with log odds g(t) + u_i. The variable ``mu`` is g on a grid."""
+    """y ~ Bernoulli with log odds g(t) + u_i.
+
+    On a grid, ``mu`` is the chance over all curves, and ``typical`` that of a curve with u = 0.
+    """
     times, outcomes, ids = data[t], data[y].to_numpy(int), data[curve]
     # The working response of a logistic regression, and its standard error.
     share = (outcomes.sum() + 1) / (len(outcomes) + 2)
@@ -23,7 +26,11 @@ def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
             "u", times, ids, level, guide=guide - g.values, noise=noise, scale=1.5
         )
         pm.Bernoulli(y, logit_p=g.values + u.values, observed=outcomes)
-        g.conditional("mu", grid, dims=t)
+        on_grid = g.conditional("log_odds", grid, dims=t)
+        pm.Deterministic("typical", pm.math.sigmoid(on_grid), dims=t)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+        curves = pm.math.sigmoid(on_grid[:, None] + model["u_polynomial_00"] * nodes)
+        pm.Deterministic("mu", (curves * weights).sum(axis=1) / weights.sum(), dims=t)
     return model
 
 

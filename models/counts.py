@@ -9,22 +9,27 @@ import bayesmean as bm
 
 
 def build(data: pd.DataFrame, t: str, y: str, curve: str) -> pm.Model:
-    """y ~ negative binomial with mean exp(g(t) + u_i). The variable ``mu`` is g on a grid."""
+    """y ~ negative binomial with mean exp(g(t) + u_i).
+
+    On a grid, ``mu`` is the mean count over all curves, and ``typical`` that of a curve with u = 0.
+    """
     times, counts, ids = data[t], data[y].to_numpy(), data[curve]
     guide, level = np.log(counts + 0.5), bm.effects.Polynomial(0)
-    typical = data.groupby(curve)[y].transform("mean").to_numpy() + 0.5
+    average = data.groupby(curve)[y].transform("mean").to_numpy() + 0.5
     grid = np.linspace(times.min(), times.max(), 25)
     with pm.Model(coords={t: grid}) as model:
         extra = pm.HalfNormal("extra", 1.0)  # the rate's coefficient of variation
-        noise = pm.math.sqrt(1 / typical + extra**2)  # about the sd of a log count
+        noise = pm.math.sqrt(1 / average + extra**2)  # about the sd of a log count
         g = bm.pymc.spline_prior("g", times, guide=guide, curve=ids, scale=0.5, polynomial_sd=5.0)
         u = bm.pymc.effect_prior(
-            "u", times, ids, level, guide=np.log(typical) - g.values, noise=noise, scale=1.0
+            "u", times, ids, level, guide=np.log(average) - g.values, noise=noise, scale=1.0
         )
         pm.NegativeBinomial(
             y, mu=pm.math.exp(g.values + u.values), alpha=extra**-2, observed=counts
         )
-        g.conditional("mu", grid, dims=t)
+        on_grid = g.conditional("log_rate", grid, dims=t)
+        pm.Deterministic("typical", pm.math.exp(on_grid), dims=t)
+        pm.Deterministic("mu", pm.math.exp(on_grid + model["u_polynomial_00"] ** 2 / 2), dims=t)
     return model
 
 

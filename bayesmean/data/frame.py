@@ -62,6 +62,9 @@ class Schema:
         nest: whether the ids of outermost clusters start again in each stratum, so that a
             cluster's label begins with its stratum.
         transform: "log" if the readings are held as their logarithms.
+        family: the name of the readings' family. Trials or exposures are held as the weights,
+            and the readings are then held per trial or per unit of exposure.
+        censored_name: the name of the marks of censored readings, if there are any.
     """
 
     axes: tuple[Axis, ...]
@@ -83,6 +86,8 @@ class Schema:
     strata: pd.Index | None = None
     nest: bool = False
     transform: str | None = None
+    family: str = "gaussian"
+    censored_name: str | None = None
 
     def __post_init__(self) -> None:
         for key, one in [("curve_names", self.curve_name), ("group_names", self.group_name)]:
@@ -127,6 +132,8 @@ class Schema:
         y = lookup.get(self.y_name, "y")
         curve = lookup.present(self.curve_names, "curve")
         weights = next(iter(lookup.present([self.weight_name], "weights")), None)
+        if self.family in ("binomial", "poisson") and self.weight_name is not None:
+            weights = lookup.get(self.weight_name, "weights")  # a count means nothing without it
         crossed = lookup.present([self.crossed_name], "crossed")
         group = [lookup.get(name, "group") for name in self.group_names]
         covariates = [lookup.get(term.name, "covariates") for term in self.coding.terms]
@@ -278,6 +285,7 @@ class ModelFrame:
         borrowed: a matrix that is still the caller's, and its `checksum` when it was read.
         units: (n,) the units of all curves by id, those without readings too, if they have any.
         cluster_labels: for each level, the labels in which the units' clusters are positions.
+        censored: (N,) -1 or 1 where a reading of `curves` lies below or above its value, else 0.
     """
 
     schema: Schema
@@ -290,6 +298,7 @@ class ModelFrame:
     borrowed: tuple[NDArray[Any], int] | None = None
     units: Units | None = None
     cluster_labels: tuple[pd.Index, ...] = ()
+    censored: Ints | None = None
 
     @property
     def n(self) -> int:

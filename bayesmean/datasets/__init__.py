@@ -18,6 +18,7 @@ __all__ = [
     "growth",
     "mcycle",
     "sleepstudy",
+    "toenail",
 ]
 
 
@@ -121,6 +122,17 @@ def grf() -> pd.DataFrame:
     spm1d; GPL-3.
     """
     return _load("grf", compressed=True)
+
+
+def toenail() -> pd.DataFrame:
+    """A trial of two drugs against toenail infection in 294 patients, with up to 7 visits each.
+
+    Columns: ``patient``, ``treatment`` (itraconazole or terbinafine), ``visit``, ``month`` and
+    ``severe`` (1 if the infection was moderate or severe, and 0 if not).
+
+    Credit: De Backer et al. (1998). From the R package lme4; GPL (>= 2).
+    """
+    return _load("toenail")
 
 
 def _load(name: str, compressed: bool = False) -> pd.DataFrame:

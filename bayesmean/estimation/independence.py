@@ -12,7 +12,6 @@ from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.sums import CrossProducts, by_parent
 from bayesmean.estimation.one_lam import middling
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum
-from bayesmean.model.hyperparameters import NOISE_FLOOR
 
 #: A loose mean takes this share of the degrees of freedom that its basis offers, but leaves the
 #: variances all but the second share of the readings.
@@ -28,9 +27,9 @@ class CollinearError(ValueError):
         self.terms = terms
 
 
-def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
-    """The sd of y about that fit, and (lams,) the loose prior's tau^2."""
-    layout, hyper = likelihood.layout, likelihood.hyper
+def least_squares(likelihood: Likelihood) -> Conditional:
+    """The fit with a noise variance of one and no random effect, under a middling prior."""
+    hyper = likelihood.hyper
     products = likelihood.batches.map(_least_squares).total()
     _check_identified(likelihood, products.gram)
     theta = np.zeros(len(hyper.parameters))
@@ -41,7 +40,12 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
     fit.quadratic = total - float(np.vdot(products.moment, fit.beta))
     fit = fit.with_prior(np.full(hyper.sigma, middling(fit)))
     fit.quadratic = max(total - float(np.vdot(products.moment, fit.beta)), 1e-14 * total, 1e-300)
+    return fit
 
+
+def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
+    """The sd of y about that fit, and (lams,) the loose prior's tau^2."""
+    layout, hyper, fit = likelihood.layout, likelihood.hyper, least_squares(likelihood)
     likely, loose = [], []
     for lam in range(hyper.sigma):
         spectrum = Spectrum.of(fit, lam)
@@ -50,14 +54,14 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
             likelihood.freedom * fit.count(lam) / layout.model.mean.splines,
         )
         leaving = SHIFTS[
-            (edf <= own / 2) | (SHIFTS == SHIFTS[-1])
+            (edf <= own / 2) | (SHIFTS[-1] == SHIFTS)
         ]  # half of the readings for the spread
         likely.append(leaving[spectrum.deviances(leaving, True).argmin()])
         loose.append(
             min(SHIFTS[edf >= min(_OF_BASIS * edf[0], _OF_READINGS * own)][-1], likely[-1])
         )
     squares = max(fit.with_prior(fit.log_tau - np.array(likely) / 2).quadratic, 0.0)
-    spread = max(float(np.sqrt(squares / likelihood.freedom)), NOISE_FLOOR)
+    spread = max(float(np.sqrt(squares / likelihood.freedom)), hyper.scales.least_noise)
     return spread, spread**2 * fit.variances.tau2 * np.exp(-np.array(loose))
 
 

@@ -36,8 +36,9 @@ from bayesmean.estimation.smoothing import (
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
+from bayesmean.model.hyperparameters import NOISE_FLOOR
 from bayesmean.uncertainty.band import calibrate
-from bayesmean.uncertainty.sandwich import meat
+from bayesmean.uncertainty.sandwich import Meat, meat
 
 Lam: TypeAlias = float | Literal["ml", "cv", "gcv"]
 
@@ -54,6 +55,10 @@ class Stage:
     loose: Floats
     smoothing: Smoothing
 
+    @property
+    def fit(self) -> Conditional:
+        return self.smoothing.conditional
+
 
 def estimate(
     problem: Problem, lam: Lam, state_space: bool = True
@@ -66,16 +71,11 @@ def estimate(
     if lam == 0:
         solution, likelihood = estimate(problem, "ml", state_space)
         return _interpolating(problem, solution), likelihood
-    if lam in ("cv", "gcv") and problem.model.mean.lams > 1:
-        raise ValueError(
-            f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
-        )
     if problem.model.plain and state_space:
         return _in_state_space(problem, lam), None
     stage = _in_knot_space(problem, lam)
-    return _solution(
-        problem, stage, lam == "ml" and not problem.model.independent
-    ), stage.smoothing.conditional.likelihood
+    cut = lam == "ml" and not problem.model.independent
+    return solution_of(problem, stage, cut), stage.fit.likelihood
 
 
 def densely(solution: Solution, curves: Curves) -> Solution:
@@ -92,29 +92,31 @@ def densely(solution: Solution, curves: Curves) -> Solution:
 
 
 def _in_knot_space(problem: Problem, lam: Lam) -> Stage:
-    return refine(problem, partial(_on_basis, problem, lam), _fit_of)
+    found: Stage = refine(problem, partial(_on_basis, problem, lam), lambda stage: stage.fit)
+    return found
 
 
-def _fit_of(stage: Stage) -> Conditional:
-    return stage.smoothing.conditional
-
-
-def _on_basis(
-    problem: Problem, lam: Lam, basis: Basis, before: Stage | None, resume: bool
-) -> Stage:
-    """Fit, starting from the V of a coarser basis; to ``resume``, from its priors for the mean too."""
-    model, earlier = problem.model, before.smoothing.centre if before else None
-    hyper = earlier.likelihood.hyper if earlier else problem.hyperparameters(1.0)
+def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) -> Stage:
+    """Fit from scratch, or go on from a coarser basis with its scales and its loose mean."""
+    hyper = before.fit.likelihood.hyper if before else problem.hyperparameters(1.0)
     likelihood = problem.likelihood(problem.layout(basis), hyper)
-    start = earlier.theta[hyper.sigma :] if earlier else None
-    if before and resume:
-        loose = before.loose
-    else:
-        spread, tau2 = under_independence(likelihood)
-        likelihood = (
-            likelihood if earlier else replace(likelihood, hyper=problem.hyperparameters(spread))
-        )
-        loose, earlier = np.log(tau2 / likelihood.hyper.scales.spread**2) / 2, None
+    likelihood, loose = (likelihood, before.loose) if before else scaled(likelihood)
+    return stage_of(problem, lam, likelihood, loose, before)
+
+
+def scaled(likelihood: Likelihood) -> tuple[Likelihood, Floats]:
+    """The likelihood with weak priors on the scale of its readings, and the loose log taus."""
+    spread, tau2 = under_independence(likelihood)
+    hyper = replace(likelihood.hyper, scales=replace(likelihood.hyper.scales, spread=spread))
+    return replace(likelihood, hyper=hyper), np.log(tau2 / spread**2) / 2
+
+
+def stage_of(
+    problem: Problem, lam: Lam, likelihood: Likelihood, loose: Floats, before: Stage | None
+) -> Stage:
+    """Estimate V and the mean's prior, from where an earlier fit on the same scales left them."""
+    model, earlier = problem.model, before.smoothing.centre if before else None
+    start = earlier.theta[likelihood.hyper.sigma :] if earlier else None
     if not isinstance(lam, str):
         tied = find_variances(likelihood, lam, start)
         return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
@@ -122,7 +124,14 @@ def _on_basis(
     optimum = None if model.independent else find_variances(likelihood, loose, start)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
-        return Stage(optimum, loose, _smoothed(problem, fit, earlier))
+        found = _smoothed(problem, fit, earlier)
+        held = _at_least_noise(found.conditional) if model.independent else None
+        found = by_marginal_likelihood(held, lattice, None, False) if held else found
+        return Stage(optimum, loose, found)
+    if model.mean.lams > 1:
+        raise ValueError(
+            f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'
+        )
     log_tau = (by_cross_validation if lam == "cv" else by_gcv)(fit)
     chosen = likelihood.hyper.log_lam(np.append(log_tau, fit.theta[1:]), likelihood.layout.size)
     optimum = find_variances(likelihood, float(np.exp(chosen[0])), fit.theta[1:])
@@ -131,17 +140,20 @@ def _on_basis(
 
 def _smoothed(problem: Problem, loose: Conditional, earlier: Conditional | None) -> Smoothing:
     """The mean's prior. On a very fine basis, its shape is the one that fewer knots show."""
-    likelihood, candidates = loose.likelihood, problem.candidates
-    if not problem.model.adaptive:
-        return by_marginal_likelihood(loose, None, None)
+    candidates, model = problem.candidates, problem.model
     lattice = Lattice.among(candidates.points, candidates.prior.periodic)
-    if len(likelihood.layout.basis) <= _MOST_SEARCHED:
-        return by_marginal_likelihood(loose, lattice, earlier)
-    if not earlier:
-        layout = problem.layout(candidates.basis(_MOST_SEARCHED))
-        coarse = problem.likelihood(layout, likelihood.hyper).at(loose.theta)
-        earlier = by_marginal_likelihood(coarse, lattice, None).centre
-    return in_the_shape_of(earlier, loose)
+    if not model.adaptive:
+        return by_marginal_likelihood(loose, None, earlier, model.independent)
+    if earlier and len(loose.likelihood.layout.basis) > _MOST_SEARCHED:
+        return in_the_shape_of(earlier, loose)
+    return by_marginal_likelihood(loose, lattice, earlier, model.independent)
+
+
+def _at_least_noise(fit: Conditional) -> Conditional | None:
+    """The fit, if a family holds its noise above what the residuals ask for."""
+    hyper = fit.likelihood.hyper
+    held = fit.theta[hyper.sigma] < hyper.bounds[0, hyper.sigma] + 1e-9
+    return fit if held and hyper.scales.least_noise > NOISE_FLOOR else None
 
 
 def _uncertain(fit: Conditional) -> Smoothing:
@@ -149,8 +161,9 @@ def _uncertain(fit: Conditional) -> Smoothing:
     return about(fit, scan(fit, rescale=False))
 
 
-def _solution(problem: Problem, stage: Stage, cut: bool) -> Solution:
-    """``cut`` says that V was left as it was found about the loose mean."""
+def solution_of(problem: Problem, stage: Stage, cut: bool, shown: Meat | None = None) -> Solution:
+    """``cut`` says that V was left as it was found about the loose mean. ``shown`` replaces the
+    meat that the residuals give."""
     smoothing, fit, covariance, moves = stage.smoothing, stage.smoothing.conditional, None, None
     if stage.variances and not problem.model.independent:
         covariance = 2 * np.linalg.pinv(stage.variances.curvature, hermitian=True)
@@ -167,7 +180,7 @@ def _solution(problem: Problem, stage: Stage, cut: bool) -> Solution:
         problem.standard,
         fit.theta,
         fit.posterior,
-        calibrate(fit, meat(fit), units, smoothing.centre, others, moves),
+        calibrate(fit, shown or meat(fit), units, smoothing.centre, others, moves),
         fit.checked_deviance(),
         fit.edf,
         tuple(nodes),
@@ -208,7 +221,7 @@ def _in_state_space(problem: Problem, lam: Lam) -> Solution:
     other, basis, resolved = stand_in(problem, exact, best.result.edf)
     fit = other.likelihood(other.layout(basis), hyper).at(theta)
     smoothing = _uncertain(fit) if isinstance(lam, str) and resolved else Smoothing(fit, fit)
-    solution = _solution(problem, Stage(None, fit.log_tau, smoothing), False)
+    solution = solution_of(problem, Stage(None, fit.log_tau, smoothing), False)
     return replace(solution, exact=exact, deviance=best.value, edf=best.result.edf)
 
 

@@ -1,6 +1,6 @@
 """From the options of a fit, and what the data allow, to a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Literal
@@ -15,6 +15,7 @@ from bayesmean.estimation.problem import SHARED_KNOTS, Problem, separable
 from bayesmean.estimation.solve import Lam
 from bayesmean.estimation.unequal import with_variances
 from bayesmean.model.effects import CurveEffect, default_effect
+from bayesmean.model.families import GAUSSIAN, Family
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Level, Model
 
@@ -33,6 +34,7 @@ class Options:
     noise: Literal["constant", "varying"] = "constant"
     solver: Literal["auto", "dense"] = "auto"
     transform: Literal["log"] | None = None
+    family: Family = GAUSSIAN
     variances: Literal["equal", "by group"] = "equal"
 
     def __post_init__(self) -> None:
@@ -88,6 +90,8 @@ def specify(options: Options, schema: Schema, n: int, batches: Partitions[Batch]
             "constant effect."
         )
     standard = found.standard(model.independent, model.design_based)
+    if model.family.link != "identity":  # the link takes the readings as they are
+        standard = replace(standard, centre=0.0, scale=1.0)
     return Problem(model, batches, found, standard, _crossed_levels(schema, found))
 
 
@@ -120,7 +124,9 @@ def _model(options: Options, schema: Schema, mean: Mean, n: int, found: Descript
     adaptive = (
         random and options.lam == "ml" if options.adaptive == "auto" else bool(options.adaptive)
     )
-    return Model(mean, effect, tuple(levels), by_condition, crossed, surveyed, adaptive)
+    return Model(
+        mean, effect, tuple(levels), by_condition, crossed, surveyed, adaptive, options.family
+    )
 
 
 def _check_units(schema: Schema, n: int, found: Descriptives, surveyed: bool) -> None:

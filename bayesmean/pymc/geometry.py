@@ -10,9 +10,9 @@ from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.kept import Kept
-from bayesmean.estimation.one_lam import Scan, floored, scan
 from bayesmean.estimation.resolution import refine
-from bayesmean.estimation.spectrum import Spectrum
+from bayesmean.estimation.sampled import of_taus
+from bayesmean.latent.propagation import FOR_DIFFERENCES, FOR_DRAWS, within
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors
@@ -33,18 +33,19 @@ class Geometry:
         """Start from the fit's knots, and add more if the posterior's mode needs them."""
         problem, solution = kept.problem, kept.solution
 
-        def on(basis: Basis, before: Geometry | None, _: bool) -> Geometry:
+        def on(basis: Basis, before: Geometry | None) -> Geometry:
             likelihood = (
                 problem.likelihood(problem.layout(basis), solution.hyper)
-                if before
+                if basis is not solution.basis
                 else kept.likelihood
             )
+            likelihood = within(likelihood, FOR_DIFFERENCES)
             fit = likelihood.at(solution.theta, likelihood.penalties(solution.adaptations))
-            cut = None if solution.loose is None else (solution.loose, _of_taus(fit))
+            cut = None if solution.loose is None else (solution.loose, of_taus(fit))
             marginal = Marginal(priors, likelihood, fit.penalties, cut)
             return Geometry._at_mode(marginal, solution.theta, solution.descriptives.gap(0.5))
 
-        return refine(problem, on, Geometry._at_centre, solution.basis)
+        return refine(problem, on, Geometry.at_centre, solution.basis)
 
     @staticmethod
     def _at_mode(marginal: Marginal, theta: Floats, gap: float) -> "Geometry":
@@ -74,6 +75,12 @@ class Geometry:
         x = self.chart.u(z)
         return self.marginal.theta(self.trade.u(x) if self.trade else x)
 
+    def for_draws(self) -> "Geometry":
+        """With the likelihood at the precision that is enough for NUTS."""
+        self.log_density(np.zeros(self.size))  # which leaves any sites at the mode
+        likelihood = within(self.marginal.likelihood, FOR_DRAWS)
+        return replace(self, marginal=replace(self.marginal, likelihood=likelihood))
+
     def refitted(self, z: Floats, acceptance: Floats) -> tuple["Geometry", Floats]:
         """The geometry that whitens (chains, draws, p) points, and each chain's last in it.
 
@@ -82,17 +89,8 @@ class Geometry:
         chart = self.chart.refitted(z[acceptance >= min(_STUCK, float(np.median(acceptance)))])
         return replace(self, chart=chart), np.array([chart.z(self.chart.u(x)) for x in z[:, -1]])
 
-    def _at_centre(self) -> Conditional:
+    def at_centre(self) -> Conditional:
         return self.marginal.likelihood.at(self.theta(np.zeros(self.size)), self.marginal.penalties)
-
-
-def _of_taus(fit: Conditional) -> Scan:
-    """The likelihood from which the fit chose its taus."""
-    if fit.penalties[0].adaptation is None and len(fit.penalties[0].root):
-        return floored(fit, scan(fit, rescale=False))
-    return Scan(
-        fit.log_tau, fit.log_tau, [Spectrum.of(fit, lam) for lam in range(len(fit.log_tau))]
-    )
 
 
 def _traded(marginal: Marginal, trade: Trade | None, x: Floats) -> tuple[float, Floats]:

@@ -12,8 +12,17 @@ from numpy.typing import ArrayLike
 
 from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.model.effects import CurveEffect
-from bayesmean.results import covariates, planning, sampling, saving, showing, within_between
+from bayesmean.results import (
+    covariates,
+    planning,
+    sampling,
+    saving,
+    showing,
+    subject_level,
+    within_between,
+)
 from bayesmean.results.estimate import Contrast, Estimate
+from bayesmean.results.families import need_gaussian
 from bayesmean.results.planning import Designs
 from bayesmean.results.record import Record
 from bayesmean.results.sampling import Seed
@@ -84,6 +93,7 @@ class Fit(Estimate):
         transform: between others, its difference changes with the unit of y. To ask whether a
         group or a covariate matters, use `test`, or `az.loo` on `sample`. At lam = 0 it is -inf.
         """
+        need_gaussian(self._estimand, "log_marginal_likelihood")
         return float(self._record.log_likelihood(self._record.solution.deviance))
 
     def at(self, values: Mapping[str, object] | None = None, /, **named: object) -> Estimate:
@@ -106,7 +116,7 @@ class Fit(Estimate):
         """The effects that are single numbers, over ``covariate``, with their intervals.
 
         Each is the change in y for one unit of the covariate, or against its first level, with
-        its ``p_value``. With ``transform="log"`` it is a ratio.
+        its ``p_value``. With ``transform="log"`` or a family it is a ratio, or an odds ratio.
 
         Args:
             prob: the level of the intervals.
@@ -115,7 +125,8 @@ class Fit(Estimate):
                 "between", and the "difference" of the second from the first.
         """
         if by is not None:
-            return within_between.coefficients(self._record, by, prob)
+            own = subject_level.gaussian(self._record, "coefficients with by")
+            return within_between.coefficients(own, by, prob)
         return covariates.coefficients(self._estimand, prob)
 
     def roughness(self, t: Any = None) -> xr.DataArray:
@@ -155,7 +166,7 @@ class Fit(Estimate):
         The fit's lam is marked, and the highest point too if that lies elsewhere. The curve
         effect, the noise beside it and any smooth covariate's lam stay as fitted.
         """
-        return showing.plot_lam(self._record, ax)
+        return showing.plot_lam(subject_level.gaussian(self._record, "plot_lam"), ax)
 
     def predict(
         self,
@@ -195,15 +206,15 @@ class Fit(Estimate):
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
-        return predicting.predict(
-            self._record, t, new, target, prob, curves, calibrate, deriv, level
-        )
+        own = subject_level.of(self._record, "predict", target)
+        return predicting.predict(own, t, new, target, prob, curves, calibrate, deriv, level)
 
     def trajectories(
         self, curves: Any = None, *, new: Any = None, level: str | None = None
     ) -> SingleCurves:
         """The curves of `predict`, to ask for each one's peak, area, draws or simultaneous band."""
-        return predicting.trajectories(self._record, curves, new, level)
+        own = subject_level.of(self._record, "trajectories")
+        return predicting.trajectories(own, curves, new, level)
 
     def plot_curves(
         self,
@@ -218,7 +229,8 @@ class Fit(Estimate):
         level: str | None = None,
     ) -> "Axes":
         """Draw what `predict` gives, with the readings. By default, for the first three curves."""
-        return predicting.plot_curves(self._record, t, new, target, prob, curves, ax, deriv, level)
+        own = subject_level.of(self._record, "plot_curves", target)
+        return predicting.plot_curves(own, t, new, target, prob, curves, ax, deriv, level)
 
     def covariance(
         self, t: Any = None, calibrate: bool = True, *, level: str | None = None
@@ -233,13 +245,15 @@ class Fit(Estimate):
                 covariance of dense ones. False gives the curve effect's own covariance.
             level: a `cluster` or `crossed` column, for the covariance of its effect.
         """
-        return covariance.covariance(self._record, t, calibrate, level)
+        own = subject_level.of(self._record, "covariance")
+        return covariance.covariance(own, t, calibrate, level)
 
     def plot_covariance(
         self, t: Any = None, ax: "Axes | None" = None, *, level: str | None = None
     ) -> "Axes":
         """Draw `covariance` as a heat map."""
-        return covariance.plot_covariance(self._record, t, ax, level)
+        own = subject_level.of(self._record, "plot_covariance")
+        return covariance.plot_covariance(own, t, ax, level)
 
     def components(self, k: int | None = None, *, level: str | None = None) -> xr.Dataset:
         """The principal components of `covariance`, and each curve's scores on them.
@@ -255,23 +269,27 @@ class Fit(Estimate):
             ``function`` over ``component`` and ``t``; each one's ``variance`` and its ``share``
             of the total; ``score`` and ``score_sd`` over ``curve`` and ``component``.
         """
-        return covariance.components(self._record, k, level)
+        own = subject_level.of(self._record, "components")
+        return covariance.components(own, k, level)
 
     def plot_components(
         self, k: int | None = None, ax: "Axes | None" = None, *, level: str | None = None
     ) -> "Axes":
         """Draw how a curve departs from the mean at a score of one sd on each of `components`."""
-        return covariance.plot_components(self._record, k, ax, level)
+        own = subject_level.of(self._record, "plot_components")
+        return covariance.plot_components(own, k, ax, level)
 
     def variance_shares(self, t: Any = None, calibrate: bool = True) -> xr.Dataset:
         """The ``variance`` and ``share`` of each random effect and the noise, over ``level``."""
-        return covariance.variance_shares(self._record, t, calibrate)
+        own = subject_level.of(self._record, "variance_shares")
+        return covariance.variance_shares(own, t, calibrate)
 
     def plot_variance_shares(
         self, t: Any = None, ax: "Axes | None" = None, *, relative: bool = True
     ) -> "Axes":
         """Draw `variance_shares` stacked; if not ``relative``, in units of y²."""
-        return covariance.plot_variance_shares(self._record, t, relative, ax)
+        own = subject_level.of(self._record, "plot_variance_shares")
+        return covariance.plot_variance_shares(own, t, relative, ax)
 
     def residuals(self) -> pd.DataFrame:
         """What the fit leaves of each reading.
@@ -284,7 +302,7 @@ class Fit(Estimate):
             ``mean`` and ``trajectory``; the ``residual`` from the trajectory; and that residual
             ``standardised``, which is standard normal where the model holds.
         """
-        return checking.residuals(self._record)
+        return subject_level.residuals(self._record)
 
     def outliers(self) -> pd.DataFrame:
         """How unusual each curve is under the model, the most unusual first.
@@ -296,7 +314,7 @@ class Fit(Estimate):
             ``outlying``, which means a p-value below 0.05 / n. Without a curve effect there is
             only the scatter, about the mean.
         """
-        return checking.outliers(self._record)
+        return checking.outliers(subject_level.gaussian(self._record, "outliers"))
 
     def noise_sd(self, t: Any = None) -> xr.DataArray:
         """The standard deviation of the noise in a reading of average weight, over ``t``.
@@ -310,7 +328,7 @@ class Fit(Estimate):
 
         Lines and bins summarise all readings. Of large data only a sample is drawn beneath them.
         """
-        return checking.plot_diagnostics(self._record)
+        return checking.plot_diagnostics(subject_level.gaussian(self._record, "plot_diagnostics"))
 
     def priors(self, priors: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """The priors that `sample` uses, with each hyperparameter's fitted value, in your units."""
@@ -333,7 +351,7 @@ class Fit(Estimate):
         t: Any = None,
         priors: Mapping[str, Any] | None = None,
         predictive: bool = False,
-        log_likelihood: bool = True,
+        log_likelihood: bool | Literal["reading"] = True,
         cores: int | None = None,
         target_accept: float | None = None,
         nuts_sampler: Literal["pymc", "nutpie"] = "pymc",
@@ -354,7 +372,8 @@ class Fit(Estimate):
                 ``pm.HalfNormal.dist(2)``, or a number to fix it. "lam" may stand in for "tau".
             predictive: also draw new curves at the observed times, as ``posterior_predictive``.
             log_likelihood: whether to keep each curve's density given all the others, with
-                which `az.loo` and `az.compare` leave out one curve at a time.
+                which `az.loo` and `az.compare` leave out one curve at a time. "reading" leaves
+                out single readings, in ``posterior_predictive`` too, as `az.loo_pit` needs.
             cores: processes for the chains. By default all that there are where processes are
                 forked, and otherwise one.
             target_accept: by default 0.8, and 0.98 once that has given a divergence.

@@ -14,8 +14,10 @@ from bayesmean._types import Ints
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import estimate
 from bayesmean.model.effects import default_effect
+from bayesmean.results.families import need_gaussian
 from bayesmean.results.grid import check_prob
 from bayesmean.results.record import Record
+from bayesmean.results.subject_level import gaussian
 from bayesmean.results.tables import Table
 from bayesmean.study.budget import MOST_CURVES, Budget, usual_readings, usual_trials
 from bayesmean.study.forecast import Pilot
@@ -161,6 +163,7 @@ def _units_in_a_group(fit: Record) -> float:
 
 
 def _pilot(fit: Record) -> Pilot:
+    need_gaussian(fit.estimand, "Planning")
     if "pilot" not in fit.memo:
         fit.memo["pilot"] = Pilot(_estimated(fit), fit.noise)
     pilot: Pilot = fit.memo["pilot"]
@@ -169,7 +172,7 @@ def _pilot(fit: Record) -> Pilot:
 
 def _estimated(fit: Record) -> Solution:
     """This fit or, if its options kept it from estimating a variance, one that does."""
-    solution = fit.solution
+    solution = gaussian(fit, "Planning").solution
     model, descriptives = solution.model, solution.descriptives
     if len(solution.basis) <= model.mean.prior.flat_size:
         raise ValueError(

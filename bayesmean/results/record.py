@@ -14,6 +14,8 @@ from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.noise_shape import NoiseShape
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam
+from bayesmean.latent.options import propagated
+from bayesmean.latent.subjects import Subjects
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results.estimand import Estimand
 from bayesmean.storage.saved import Saved
@@ -88,9 +90,19 @@ class Record:
         return whole(self.frame, purpose)
 
     def kept(self, purpose: str) -> Kept:
+        """All the readings, laid out, for an answer that needs each curve's likelihood."""
+        self.need_likelihood(purpose)
+        return self.laid_out(purpose)
+
+    def laid_out(self, purpose: str) -> Kept:
         """All the readings, laid out."""
-        found: Kept = self.memo.setdefault("kept", Kept(self.whole(purpose), self.solution))
+        kind = Subjects if propagated(self.schema) else Kept
+        found: Kept = self.memo.setdefault("kept", kind(self.whole(purpose), self.solution))
         return found
+
+    def as_gaussian(self, new: ModelFrame) -> ModelFrame:
+        """New subjects, with the normal readings that stand for theirs."""
+        return new
 
     def log_likelihood(self, deviance: Floats | float) -> Floats:
         """The log likelihood of y, from the deviance of standardised y."""
@@ -99,6 +111,7 @@ class Record:
 
     def states(self, observed: bool = False) -> list[State]:
         """The model at each theta; for ``observed`` curves, with their crossed effects too."""
+        self.need_likelihood("An answer for single curves")
         estimator = self.estimand.estimator
         assert isinstance(estimator, Mixture)
         states = State.all_of(self.solution, estimator)
@@ -127,6 +140,13 @@ class Record:
         return (
             np.ones(len(t)) if self.noise is None else self.noise.variance(t, self.schema.periodic)
         )
+
+    def need_likelihood(self, purpose: str) -> None:
+        if (family := self.solution.model.family).link != "identity":
+            raise ValueError(
+                f'{purpose} needs Gaussian readings, and this fit has family="{family.name}". '
+                "Its readings can be checked with residuals() and sample(predictive=True)."
+            )
 
     def need_smoothing(self, purpose: str) -> None:
         if self.solution.interpolant is not None:

@@ -27,7 +27,7 @@ def plot_lam(fit: Record, ax: "Axes | None") -> "Axes":
     from bayesmean.plots.lam import draw_profile
 
     with task("Profiling lam"):
-        lam, deviance, edf = lam_profile(fit.kept("plot_lam"))
+        lam, deviance, edf = lam_profile(fit.laid_out("plot_lam"))
     caption = f"lam = {fit.lam:.3g} ({lam_choice(fit)}), edf {fit.solution.edf:.1f}"
     if fit.solution.edf < fit.solution.model.mean.flat_size + 0.05:
         caption += "\nonly the unpenalised part is left:\na larger lam changes nothing"

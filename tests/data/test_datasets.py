@@ -16,6 +16,7 @@ from bayesmean.data import read
         ("growth", "age", "height", "child", 93, 2883),
         ("mcycle", "times", "accel", None, 133, 133),
         ("sleepstudy", "Days", "Reaction", "Subject", 18, 180),
+        ("toenail", "month", "severe", "patient", 294, 1908),
     ],
 )
 def test_each_data_set_reads_and_is_documented(name, t, y, curve, n, size):

@@ -33,8 +33,7 @@ def test_models_start_near_their_data(name, data, columns):
     density, mu = evaluate(model.initial_point())
     assert np.isfinite(density)
     ends = table.groupby(columns[0])[columns[1]].agg(["mean", "sem"]).iloc[[0, -1]]
-    start = stats.logistic.cdf(mu) if name == "binary" else mu
-    assert (abs(start[[0, -1]] - ends["mean"]) < 2 * ends["sem"]).all()
+    assert (abs(mu[[0, -1]] - ends["mean"]) < 2 * ends["sem"]).all()
 
 
 def test_plain_process_has_the_gaussian_density():
@@ -56,7 +55,9 @@ def test_counts_recover_a_known_rate():
         step = pm.NUTS(max_treedepth=3)
         draws = pm.sample(300, tune=60, chains=1, step=step, random_seed=0, progressbar=False)
     assert not draws.sample_stats["diverging"].any()
-    truths = {"mu": 2 + draws.posterior["t"], "extra": 0.3, "u_polynomial_00": 0.5}
+    ratio = np.exp(draws.posterior["u_polynomial_00"] ** 2 / 2)
+    np.testing.assert_allclose(draws.posterior["mu"], np.exp(draws.posterior["log_rate"]) * ratio)
+    truths = {"log_rate": 2 + draws.posterior["t"], "extra": 0.3, "u_polynomial_00": 0.5}
     for name, truth in truths.items():
         found = draws.posterior[name]
         sd = found.std(("chain", "draw"))

@@ -10,6 +10,7 @@ from scipy import stats
 import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial
 from bayesmean.pymc.geometry import Geometry
+from bayesmean.results.sampling import priors_of
 
 
 def restricted(y, flat, covariance):
@@ -47,7 +48,7 @@ def test_tau_and_sigma_have_the_posterior_that_quadrature_gives(briefly):
 def test_the_sampled_density_is_the_models_own(table, priors):
     """Through all changes of coordinates, whose Jacobian is taken by differences here."""
     fit = bm.fit(table, t="t", y="y", curve="id", curve_effect=Polynomial(1) + Matern(1.5))
-    geometry = Geometry.of(fit._problem(), fit._record.solution, fit._priors(priors))
+    geometry = Geometry.of(fit._record.kept("sample"), priors_of(fit._record, priors))
     assert geometry.trade is not None
     model = fit.model(priors)
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
@@ -143,12 +144,8 @@ def test_long_curves_have_the_same_log_likelihood_when_compressed(held, monkeypa
     whole = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     monkeypatch.setattr("bayesmean.estimation.problem._CHEAP", 0)
     fit = bm.fit(**data)
-    (stacks,) = (
-        fit._problem()
-        .likelihood(fit._record.solution.model, fit._record.solution.basis)
-        .stacks.gather()
-    )
-    assert stacks[0].compression is not None
+    (batch,) = fit._record.kept("sample").likelihood.batches.gather()
+    assert batch.parts[0].compression is not None
     compressed = fit.sample(4, chains=1, priors=priors).log_likelihood["y"]
     np.testing.assert_allclose(compressed, whole, atol=1e-5)
 
@@ -157,20 +154,22 @@ def test_long_curves_have_the_same_log_likelihood_when_compressed(held, monkeypa
 def test_loo_agrees_with_sampling_again_without_the_curve(briefly):
     t, rng = np.linspace(0, 1, 5), np.random.default_rng(2)
     y = np.sin(4 * t) + rng.normal(size=(12, 1)) + rng.normal(0, 0.3, (12, 5))
-    options = {"t": t, "curve_effect": Polynomial(0)}
+    options = {"t": t, "curve_effect": Polynomial(0), "adaptive": False}
     priors = {"tau": 10.0, "sigma": 0.3, "polynomial_00": pm.HalfNormal.dist(2)}
     loo = az.loo(briefly(bm.fit(y, **options), 500, priors=priors, t=[0]), pointwise=True)
     found = (loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i).to_numpy()
 
-    def evidence(y):
+    def joint(y):
         u, same = np.tile(t, len(y)), np.kron(np.eye(len(y)), np.ones((5, 5)))
         shared = 100 * bm.kernel(u, u) + 0.09 * np.eye(y.size)
         sds = np.linspace(0.2, 4, 40)
         logs = [restricted(y.ravel(), np.vander(u, 2), shared + sd**2 * same) for sd in sds]
-        return np.logaddexp.reduce(logs + stats.halfnorm.logpdf(sds, scale=2))
+        return np.exp(logs) * stats.halfnorm.pdf(sds, scale=2)
 
-    refitted = evidence(y) - np.array([evidence(np.delete(y, k, axis=0)) for k in range(12)])
-    reliable = loo.pareto_k.to_numpy() < 0.5  # beyond which the weights have no finite variance
+    whole, without = joint(y), np.array([joint(np.delete(y, k, axis=0)) for k in range(12)])
+    refitted = np.log(whole.sum() / without.sum(axis=1))
+    # The importance weights' true second moment, where ArviZ's estimate of their tail is noisy.
+    reliable = (without**2 / whole).sum(axis=1) * whole.sum() / without.sum(axis=1) ** 2 < 3
     assert reliable.sum() >= 10
     np.testing.assert_allclose(found[reliable], refitted[reliable], atol=0.15)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import xarray as xr
 
 from bayesmean.results.record import Record
@@ -55,10 +56,8 @@ def plot_curves(
         targets = replace(targets, ids=targets.ids[:_MOST_DRAWN])
     predicted = _predict(fit, targets, t, target, prob, True, deriv)
     behind = [] if deriv else map(targets.readings, range(len(targets.labels)))
-    readings = [
-        (axis.unscale(own.design.t[:, 0]), fit.estimand.link.inverse(own.y), own.sizes)
-        for own in behind
-    ]
+    as_read = np.exp if fit.schema.transform else np.asarray
+    readings = [(axis.unscale(own.design.t[:, 0]), as_read(own.y), own.sizes) for own in behind]
     return draw_curves(predicted, readings, ax)
 
 

@@ -9,9 +9,11 @@ import pandas as pd
 
 from bayesmean._types import Ints
 from bayesmean.data import ModelFrame, Schema
+from bayesmean.data.censoring import with_censoring
 from bayesmean.data.lookup import Lookup
 from bayesmean.data.transform import transformed
 from bayesmean.engine.dense import MOST_READINGS
+from bayesmean.model.families import FAMILIES
 
 
 def positions(fitted: pd.Index, labels: Any) -> Ints:
@@ -56,7 +58,9 @@ def newcomers(schema: Schema, new: Any) -> ModelFrame:
             f"new lacks the columns {absent}. Readings need their time, value, group and "
             "covariates, under the names that the fit has for them."
         )
-    frame = transformed(schema.encode(new), schema.transform)
+    frame = transformed(schema.encode(new), schema.transform, FAMILIES[schema.family])
+    if schema.censored_name and lookup.has(schema.censored_name):
+        frame = with_censoring(frame, new, schema.censored_name)
     if (longest := frame.sizes.max()) > MOST_READINGS:
         raise ValueError(
             f"A subject in new has {longest:,} readings, and the limit is {MOST_READINGS:,}. "
@@ -86,6 +90,7 @@ def _without_readings(schema: Schema, lookup: Lookup) -> ModelFrame:
     elif naming := [name for name in known if name in units and name in table]:
         labels = table.set_index(naming).index
     missing = dict.fromkeys([name for name in read + covariates if name not in table], np.nan)
+    missing |= {schema.weight_name: 1.0} if schema.weight_name else {}
     # Each row is a subject, also where the fitted rows were independent and had no curve column.
     name = "_".join([*known, *read, "curve"])
     table = table.assign(**missing, **{name: np.arange(len(table))})

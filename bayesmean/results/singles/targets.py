@@ -176,7 +176,7 @@ class NewTargets:
     @cached_property
     def _curves(self) -> Curves:
         """Standardised and by id, those without readings too."""
-        read = self.fit.solution.standard.curves(self.frame.curves())
+        read = self.fit.solution.standard.curves(self.fit.as_gaussian(self.frame).curves())
         return Curves(read.design, read.y, self.frame.sizes, np.arange(self.frame.n))
 
     @cached_property
