@@ -74,9 +74,9 @@ def by_marginal_likelihood(
     return _rescaled(replace(wider, conditional=plain), rescale)
 
 
-def in_the_shape_of(other: Conditional, loose: Conditional) -> Smoothing:
+def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Smoothing:
     """The priors of a fit on another basis, each at its best overall scale on this one."""
-    likelihood, rescale = loose.likelihood, loose.likelihood.layout.model.independent
+    likelihood = loose.likelihood
     penalties = likelihood.penalties(tuple(penalty.adaptation for penalty in other.penalties))
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)

@@ -124,9 +124,9 @@ def stage_of(
     optimum = None if model.independent else find_variances(likelihood, loose, start)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
-        found = _smoothed(problem, fit, earlier)
+        found = _smoothed(problem, fit, earlier, model.independent)
         held = _at_least_noise(found.conditional) if model.independent else None
-        found = by_marginal_likelihood(held, lattice, None, False) if held else found
+        found = _smoothed(problem, held, None, False) if held else found
         return Stage(optimum, loose, found)
     if model.mean.lams > 1:
         raise ValueError(
@@ -138,15 +138,17 @@ def stage_of(
     return Stage(optimum, loose, _uncertain(optimum.result[0]))
 
 
-def _smoothed(problem: Problem, loose: Conditional, earlier: Conditional | None) -> Smoothing:
+def _smoothed(
+    problem: Problem, loose: Conditional, earlier: Conditional | None, rescale: bool
+) -> Smoothing:
     """The mean's prior. On a very fine basis, its shape is the one that fewer knots show."""
-    candidates, model = problem.candidates, problem.model
-    lattice = Lattice.among(candidates.points, candidates.prior.periodic)
-    if not model.adaptive:
-        return by_marginal_likelihood(loose, None, earlier, model.independent)
+    candidates = problem.candidates
+    if not problem.model.adaptive:
+        return by_marginal_likelihood(loose, None, earlier, rescale)
     if earlier and len(loose.likelihood.layout.basis) > _MOST_SEARCHED:
-        return in_the_shape_of(earlier, loose)
-    return by_marginal_likelihood(loose, lattice, earlier, model.independent)
+        return in_the_shape_of(earlier, loose, rescale)
+    lattice = Lattice.among(candidates.points, candidates.prior.periodic)
+    return by_marginal_likelihood(loose, lattice, earlier, rescale)
 
 
 def _at_least_noise(fit: Conditional) -> Conditional | None:
