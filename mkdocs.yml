@@ -24,8 +24,7 @@ nav:
       - Data: data.md
       - Means and bands: bands.md
       - Groups and covariates: groups.md
-      - Counts and yes/no readings: families.md
-      - Outliers and limits of detection: families-latent.md
+      - Counts, yes/no readings and outliers: families.md
       - Single curves and checks: single-curves.md
       - Clusters and surveys: nested.md
       - Sampling with PyMC: sampling.md
