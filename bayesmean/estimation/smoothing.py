@@ -17,6 +17,7 @@ from bayesmean.estimation.one_lam import (
     profiled,
     scan,
 )
+from bayesmean.estimation.risk import is_harmful
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
@@ -61,6 +62,8 @@ def by_marginal_likelihood(
     if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, multiple)[0]
         flexible = adapt(plain, likely, lattice, before)
+    if flexible and is_harmful(flexible[1].result.fit, plain, loose):
+        flexible = None
     if flexible:
         search, best = flexible
         wider = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))

@@ -1,0 +1,56 @@
+"""Stein's unbiased estimate of a fit's risk, as the curves themselves show it.
+
+The marginal likelihood weighs a feature of the mean against V, which is much the same at all times.
+Where the curves vary far less than V says, as between the beats of an ECG, an adaptive prior takes
+a feature that they all share for their chance average, and does worse than no smoothing at all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmean._types import Floats
+from bayesmean.engine.likelihood import Conditional
+from bayesmean.model.mean import Query
+from bayesmean.uncertainty.sandwich import meat
+
+_MARGIN = 1.25  # a ratio of risks that the error of their estimates seldom reaches
+
+
+def is_harmful(adaptive: Conditional, plain: Conditional, loose: Conditional) -> bool:
+    """Whether an adaptive fit is clearly worse than both the kernel (10)'s and the loose mean."""
+    risk = Risk.of(loose)
+    return (own := risk(adaptive) / _MARGIN) > 1 and own > risk(plain)
+
+
+@dataclass(frozen=True)
+class Risk:
+    """The squared error of the groups' means over time, in units of the loose mean's variance.
+
+    Attributes:
+        rows: (points, k) the means at some of the knots.
+        estimate: (views, points) the loose mean.
+        with_score: (views, points, k) its covariance with the score, by the sandwich.
+        variance: (views, points) its own.
+    """
+
+    rows: Floats
+    estimate: Floats
+    with_score: Floats
+    variance: Floats
+
+    @staticmethod
+    def of(loose: Conditional) -> "Risk":
+        mean, basis = loose.likelihood.layout.in_view, loose.likelihood.layout.basis
+        values = basis.values(basis.knots[:: 1 + len(basis) // 200])
+        rows = mean.rows(Query(values, np.eye(mean.terms)[: mean.groups]), values)
+        gain = rows @ loose.precision.inverse_blocks
+        with_score = gain @ meat(loose).views
+        variance = (with_score * gain).sum(axis=2).clip(1e-300)
+        return Risk(rows, (rows @ loose.beta)[..., 0], with_score, variance)
+
+    def __call__(self, fit: Conditional) -> float:
+        """One for the loose mean itself."""
+        removed = self.estimate - (self.rows @ fit.beta)[..., 0]
+        covariance = (self.rows @ fit.precision.inverse_blocks * self.with_score).sum(axis=2)
+        return float(np.mean((removed**2 + 2 * covariance) / self.variance) - 1)
