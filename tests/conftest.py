@@ -1,3 +1,5 @@
+import signal
+
 import matplotlib.pyplot as plt
 import pytest
 from threadpoolctl import threadpool_limits
@@ -12,6 +14,12 @@ def _quiet_and_on_one_thread():
     bm.show_progress(False)
     with threadpool_limits(1, user_api="blas"):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell's background job starts with Ctrl-C ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.basis.basis import Basis
 from bayesmean.basis.bsplines import SplineBasis
 from bayesmean.basis.thin_plate import ThinPlateBasis
@@ -63,7 +63,8 @@ class Candidates:
         t, edges = self.points[:, 0], np.append(knots, self.points[-1])
         middles = np.interp((edges[1:] + edges[:-1]) / 2, t, np.arange(len(t)))
         first, last = np.searchsorted(t, edges[:-1], "right"), np.searchsorted(t, edges[1:]) - 1
-        return self.points.take(np.rint(middles + 1e-6).astype(np.int64).clip(first, last), axis=0)
+        nearest: Ints = np.rint(middles + 1e-6).astype(np.int64).clip(first, last)
+        return self.points[nearest]
 
     def refined(self, knots: Floats, factors: Floats, count: int) -> Basis:
         """The basis on about so many knots. On a line they are denser than some others, after
@@ -83,7 +84,7 @@ def _sorted(points: Floats, prior: SplinePrior) -> Floats:
     if prior.dims > 1:
         return np.asarray(points[np.lexsort(np.rint(points.T / TIE))])
     t = np.sort(points[:, 0])
-    t = t[np.diff(t, prepend=-np.inf) > max(_NEAR * np.ptp(t), 2 * TIE)]
+    t = t[np.diff(t, prepend=-np.inf) > max(_NEAR * float(np.ptp(t)), 2 * TIE)]
     wraps = prior.periodic and t[-1] - t[0] > 1 - _NEAR
     return t[: -1 if wraps else None, None]
 

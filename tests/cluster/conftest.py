@@ -31,9 +31,7 @@ def assert_same():
 
     def objective(fit):
         solution = fit._record.solution
-        return (
-            fit.log_marginal_likelihood - solution.model.hyperprior.penalty(solution.theta)[0] / 2
-        )
+        return fit.log_marginal_likelihood + solution.hyper.log_priors(solution.theta)[0].sum()
 
     def compare(found, expected, share=0.02, calibrate=True):
         for name in ("n", "size", "dropped"):

@@ -82,7 +82,8 @@ def test_band_of_a_line_is_the_sandwich_filled_by_the_model():
             seen + np.outer(score, score),
             expected + x[own].T @ rest @ rest @ rest @ x[own],
         )
-    rho = np.trace(bread @ seen) / np.trace(bread @ expected)
+    variances = [np.diag(x @ bread @ meat @ bread @ x.T) for meat in (seen, expected, x.T @ x)]
+    rho = np.mean(variances[0] / variances[2]) / np.mean(variances[1] / variances[2])
     covariance = x @ bread @ (seen + rho * (x.T @ x - expected)) @ bread @ x.T
     assert_allclose(fit.vcov(t), covariance, atol=1e-5 * covariance.max())
 
