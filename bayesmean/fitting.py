@@ -1,5 +1,7 @@
 """The entry point: it checks the arguments and wires data, model and inference together."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -152,10 +154,8 @@ def _by_propagation(frame: ModelFrame, options: Options) -> Record:
     problem = specify(options, frame.schema, frame.n, batches(frame))
     check_propagated(options, frame.schema, problem.model)
     lam = None if isinstance(options.lam, str) else options.lam
-    try:
+    with _naming_causes(problem, frame.schema, options.lam):
         solution = estimate_latent(LatentProblem.of_frame(problem, frame), lam)
-    except CollinearError as error:
-        raise ValueError(_collinear(frame.schema, options.order, error.terms)) from None
     return Record.of(Saved(frame, solution, options.lam))
 
 
@@ -186,10 +186,16 @@ def _of_frame(options: Options, frame: ModelFrame) -> Kept:
 def _solve(
     problem: Problem, schema: Schema, lam: Lam, state_space: bool
 ) -> tuple[Solution, Likelihood | None]:
-    try:
+    with _naming_causes(problem, schema, lam):
         if problem.model.family.link != "identity":
             return estimate_marginal(problem, lam, schema.weight_mean), None
         return estimate(problem, lam, state_space)
+
+
+@contextmanager
+def _naming_causes(problem: Problem, schema: Schema, lam: Lam) -> Iterator[None]:
+    try:
+        yield
     except CollinearError as error:
         raise ValueError(_collinear(schema, problem.model.mean.prior.order, error.terms)) from None
     except LinAlgError as error:

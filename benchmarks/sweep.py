@@ -44,6 +44,13 @@ OPTIONS = {
     "crossed": [None] * 9 + ["item"],
     "sampling_weights": [None] * 9 + ["persons"],
 }
+#: Readings of each family, from Gaussian ones.
+FAMILIES = {
+    "binomial": lambda y: 1.0 * (y > np.median(y)),
+    "poisson": lambda y: np.floor(np.exp(y.clip(max=6))),
+    "gamma": lambda y: np.exp(y / 2),
+    "student": lambda y: y,
+}
 
 
 def study(seed):
@@ -63,6 +70,8 @@ def study(seed):
     columns |= {"x": rng.normal(size=n)[curve], "w": rng.uniform(0.5, 2, n * m)}
     columns |= {"persons": rng.uniform(1, 9, n)[curve]}
     options = {name: pick(choices) for name, choices in OPTIONS.items()}
+    options["family"] = pick(["gaussian"] * 8 + list(FAMILIES))
+    columns["y"] = FAMILIES.get(options["family"], np.asarray)(columns["y"])
     about = f"{times}, {mean}, {n} x {m}, curves {between}, noise {noise}"
     return pd.DataFrame(columns), options, about
 
@@ -100,7 +109,7 @@ def main():
         found[result := outcome(seed)] += 1
         if not result.startswith(("fitted", "refused")):
             _, options, about = study(seed)
-            given = {k: v for k, v in options.items() if v != OPTIONS[k][0] or k == "order"}
+            given = {k: v for k, v in options.items() if k not in OPTIONS or v != OPTIONS[k][0]}
             print(seed, result, "|", about, given, flush=True)
     print(dict(found))
 

@@ -55,7 +55,7 @@ def conditions(frame: ModelFrame, mean: Mean) -> Floats:
 
 
 @dataclass(frozen=True)
-class Belief:
+class Prediction:
     """About the k functionals of a probe, for n curves.
 
     Attributes:
@@ -68,11 +68,11 @@ class Belief:
     inverse_freedom: Floats
 
     @staticmethod
-    def empty(n: int, probe: Probe) -> "Belief":
+    def empty(n: int, probe: Probe) -> "Prediction":
         k = len(probe)
-        return Belief(np.empty((n, k)), np.empty((n, k ** (1 + probe.joint))), np.empty((n, k)))
+        return Prediction(np.empty((n, k)), np.empty((n, k ** (1 + probe.joint))), np.empty((n, k)))
 
-    def fill(self, where: Ints, part: "Belief") -> None:
+    def fill(self, where: Ints, part: "Prediction") -> None:
         for name, values in vars(part).items():
             getattr(self, name)[where] = values
 
@@ -99,12 +99,12 @@ class Trajectories:
 
     def observed(
         self, problem: Problem, n: int, asked: Curves | None = None, effect_only: bool = False
-    ) -> Belief:
+    ) -> Prediction:
         """For n fitted curves, whose problem keeps each.
 
         If they are ``asked``, it holds the rest of their clusters too, with ids from n on.
         """
-        out, layout = Belief.empty(n, self.probe), self.states[0].layout
+        out, layout = Prediction.empty(n, self.probe), self.states[0].layout
 
         def fill(whole: BatchMatrices) -> None:
             own = whole
@@ -118,9 +118,9 @@ class Trajectories:
         problem.laid_out(layout).map(fill).gather()
         return out
 
-    def units(self, problem: Problem, asked: Asked) -> Belief:
+    def units(self, problem: Problem, asked: Asked) -> Prediction:
         """For fitted clusters, whose curves the problem holds, or for crossed levels."""
-        out, layout = Belief.empty(len(asked.numbers), self.probe), self.states[0].layout
+        out, layout = Prediction.empty(len(asked.numbers), self.probe), self.states[0].layout
         if asked.level == len(layout.model.levels):
             return self._mixed(lambda state: [ObservedUnits(state, asked, None)])
 
@@ -132,9 +132,9 @@ class Trajectories:
         problem.laid_out(layout).map(fill).gather()
         return out
 
-    def new(self, curves: Curves, loadings: Floats) -> Belief:
+    def new(self, curves: Curves, loadings: Floats) -> Prediction:
         """For standardised curves that share no effect, each given its own readings."""
-        out = Belief.empty(len(loadings), self.probe)
+        out = Prediction.empty(len(loadings), self.probe)
 
         def fill(which: Ints) -> None:
             own = curves.take(which), loadings[which], self.variation
@@ -149,11 +149,11 @@ class Trajectories:
         InMemory[Ints](np.split(order, ends)).map(fill).gather()
         return out
 
-    def family(self, members: Members, asked: Ints | Asked, seen: Sequence[Floats]) -> Belief:
+    def family(self, members: Members, asked: Ints | Asked, seen: Sequence[Floats]) -> Prediction:
         """For some new curves of one cluster, or for some of their units, given them all."""
         return self._mixed(lambda state: [Family(state, members, asked, self.variation, seen)])
 
-    def _mixed(self, parts: Callable[[State], Sequence[_Answering]]) -> Belief:
+    def _mixed(self, parts: Callable[[State], Sequence[_Answering]]) -> Prediction:
         """By Welford's running update of the mixture's moments."""
         answers = (_joined([*map(self._in_pieces, parts(state))], 0) for state in self.states)
         out = next(answers)
@@ -164,10 +164,10 @@ class Trajectories:
             out = replace(out, estimate=out.estimate + gap / count, variance=variance)
         return out
 
-    def _in_pieces(self, part: _Answering) -> Belief:
+    def _in_pieces(self, part: _Answering) -> Prediction:
         return _joined([self._allowing(part, probe) for probe in self.probe.pieces()], 1)
 
-    def _allowing(self, part: _Answering, probe: Probe) -> Belief:
+    def _allowing(self, part: _Answering, probe: Probe) -> Prediction:
         """The first version's answer, allowing for the error in theta that the others show.
 
         The estimate's variance over theta counts twice (Prasad and Rao): once for itself, and once
@@ -191,7 +191,7 @@ class Trajectories:
             variance += extra_variance(state, self.variation, probe)
         if self.variation and self.noise:
             variance += noise * extra_noise(state, self.variation, probe.t)
-        return Belief(estimate, variance, inverse_freedom / count)
+        return Prediction(estimate, variance, inverse_freedom / count)
 
 
 def _squares(probe: Probe, values: Floats) -> Floats:
@@ -201,9 +201,9 @@ def _squares(probe: Probe, values: Floats) -> Floats:
     return np.asarray(np.einsum("nkr,nkr->nk", values, values))
 
 
-def _joined(parts: list[Belief], axis: int) -> Belief:
+def _joined(parts: list[Prediction], axis: int) -> Prediction:
     if len(parts) == 1:
         return parts[0]
-    return Belief(
+    return Prediction(
         *(np.concatenate(x, axis) for x in zip(*(vars(p).values() for p in parts), strict=True))
     )

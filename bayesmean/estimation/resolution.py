@@ -38,7 +38,7 @@ _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are
 _UNRESOLVED = (
     "The mean has finer detail than the limit of {} knots can follow, so it is oversmoothed and "
     "its band too narrow there. Fit shorter stretches of t, or fewer groups at a time; or use "
-    "curve_effect=None, which for one mean over plain time has a knot at every time."
+    "curve_effect=None, which for one mean in memory has a knot at every time."
 )
 
 

@@ -46,11 +46,12 @@ class Risk:
         rows = mean.rows(Query(values, np.eye(mean.terms)[: mean.groups]), values)
         gain = rows @ loose.precision.inverse_blocks
         with_score = gain @ meat(loose).views
-        variance = (with_score * gain).sum(axis=2).clip(1e-300)
+        variance = (with_score * gain).sum(axis=2)
         return Risk(rows, (rows @ loose.beta)[..., 0], with_score, variance)
 
     def __call__(self, fit: Conditional) -> float:
         """One for the loose mean itself."""
         removed = self.estimate - (self.rows @ fit.beta)[..., 0]
         covariance = (self.rows @ fit.precision.inverse_blocks * self.with_score).sum(axis=2)
-        return float(np.mean((removed**2 + 2 * covariance) / self.variance) - 1)
+        excess, held = removed**2 + 2 * (covariance - self.variance), self.variance > 0
+        return float(1 + (excess[held] / self.variance[held]).sum() / held.size)

@@ -56,7 +56,7 @@ class Spectrum:
 
     def quadratics(self, shifts: Floats) -> Floats:
         moved = self.quadratic + np.expm1(shifts) * (1 / self._ratios(shifts) @ self.scores**2)
-        return np.asarray(moved.clip(1e-12 * self.quadratic + 1e-300))
+        return np.asarray(moved.clip(max(1e-12 * self.quadratic, 1e-300)))
 
     def deviances(self, shifts: Floats, rescale: bool) -> Floats:
         """The change in deviance; with ``rescale``, at the best multiple of all variances."""

@@ -1,4 +1,4 @@
-"""The density of readings given their curve's value f, averaged over a normal belief about f.
+"""The density of readings given their curve's value f, averaged over a normal distribution of f.
 
 That average is Z(m, v), for f ~ N(m, v). Expectation propagation needs nothing else of a family.
 """

@@ -89,7 +89,7 @@ def null(link: Link) -> float:
 def one_by_one(
     estimand: Estimand, ask: Callable[[Estimand], Distribution]
 ) -> Iterator[Distribution]:
-    """The joint belief about each function in turn, so that any number of them fit in memory.
+    """The joint distribution of each function in turn, so that any number of them fit in memory.
 
     Those of a family are told of the largest error among them all.
     """

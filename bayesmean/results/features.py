@@ -138,17 +138,17 @@ def _count(estimand: Estimand, span: float) -> int:
 
 
 def _peak(
-    belief: Distribution, sign: float, u: Floats, cyclic: bool, tails: tuple[float, float]
+    distribution: Distribution, sign: float, u: Floats, cyclic: bool, tails: tuple[float, float]
 ) -> Floats:
     """(2, 3) one function's time and height, each as an estimate and its limits."""
-    (time,), (height,) = _highest(sign * belief.estimate, u, cyclic)
-    draws = belief.draws(_DRAWS, np.random.default_rng(0))[:, 0]
+    (time,), (height,) = _highest(sign * distribution.estimate, u, cyclic)
+    draws = distribution.draws(_DRAWS, np.random.default_rng(0))[:, 0]
     times = _highest(sign * draws, u, cyclic)[0]
     if cyclic:
         times = time + (times - time + 0.5) % 1 - 0.5
     # Each draw's own maximum rides on its roughness, so heights are read at the estimated time.
     nearest = np.abs(u - time).argmin()
-    heights = sign * height + draws[:, nearest] - belief.estimate[0, nearest]
+    heights = sign * height + draws[:, nearest] - distribution.estimate[0, nearest]
     best = np.array([time, sign * height])
     lower, upper = np.quantile([times, heights], tails, axis=1)
     return np.column_stack([best, np.minimum(lower, best), np.maximum(upper, best)])

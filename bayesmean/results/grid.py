@@ -76,7 +76,7 @@ class Grid:
         name: str,
         link: Link = IDENTITY,
     ) -> xr.Dataset:
-        """A belief about values at these points, on the scale of ``link``, as a band."""
+        """A distribution of values at these points, on the scale of ``link``, as a band."""
         values = limits(distribution, prob, simultaneous, link)
         return self.label(values, leading, **about(name, prob, simultaneous))
 
@@ -88,7 +88,7 @@ NO_POINTS = Grid(np.zeros((1, 1)), {}, {})
 def limits(
     distribution: Distribution, prob: float, simultaneous: bool, link: Link
 ) -> dict[str, Floats]:
-    """The estimate, sd and limits on the data's scale, from a belief on that of ``link``."""
+    """The estimate, sd and limits on the data's scale, from a distribution on that of ``link``."""
     lower, upper = distribution.interval(check_prob(prob), simultaneous)
     return {
         "estimate": link.inverse(distribution.estimate),

@@ -23,7 +23,7 @@ def link_of(scale: object, default: Link) -> Link:
 
 
 def relinked(distribution: Distribution, old: Link, new: Link) -> Distribution:
-    """The same belief on another scale."""
+    """The same distribution on another scale."""
     if old == new:
         return distribution
 

@@ -72,18 +72,18 @@ class Student:
         return np.asarray(self.estimate + self.sd * errors)
 
     def rescaled(self, offset: Floats, factor: float) -> "Student":
-        """The belief about ``offset + factor * values``, for (L, 1) offsets and factor > 0."""
+        """The distribution of ``offset + factor * values``, for (L, 1) offsets and factor > 0."""
         return Student(offset + factor * self.estimate, factor**2 * self.spread, self.freedom)
 
     def mapped(self, linear: Map) -> "Student":
-        """The belief about a linear map of the values, which keeps the leading functions."""
+        """The distribution of a linear map of the values, which keeps the leading functions."""
         estimate, spread = linear(self.estimate), self.spread
         for _ in range(2):
             spread = linear(spread.reshape(-1, *self.estimate.shape)).reshape(len(spread), -1).T
         return Student(estimate, spread, self.freedom[: len(estimate)])
 
     def combined(self, weights: Floats) -> "Student":
-        """The belief about sums of the functions with (M, L) weights, by Satterthwaite's rule."""
+        """The distribution of the functions summed with (M, L) weights, by Satterthwaite's rule."""
         shares = weights**2 * (self.sd**2).mean(axis=1) + _TINY
         shares /= shares.sum(axis=1, keepdims=True)
         with np.errstate(divide="ignore"):
@@ -91,7 +91,7 @@ class Student:
         return replace(self.mapped(lambda values: weights @ values), freedom=freedom)
 
     def transformed(self, function: Map, slope: Map) -> "Student":
-        """The belief about a function of each value, by the delta method."""
+        """The distribution of a function of each value, by the delta method."""
         slopes = slope(self.estimate).ravel()
         factor = slopes**2 if self.spread.ndim == 1 else np.outer(slopes, slopes)
         return Student(function(self.estimate), factor * self.spread, self.freedom)

@@ -85,8 +85,9 @@ def meat(conditional: Conditional) -> Meat:
     seen, expected, whole = (
         (at_knots * (x @ at_knots)).sum(axis=1) for x in (sums.seen, sums.expected, modelled)
     )
+    whole = whole.clip(1e-300)
     seen, expected = (
-        (x / whole.clip(1e-300)).clip(0, 1e6).mean(axis=1) + _NOTHING for x in (seen, expected)
+        (x.clip(0, 1e6 * whole) / whole).mean(axis=1) + _NOTHING for x in (seen, expected)
     )
     rho = (seen / expected)[:, None, None]
     enough = support[: layout.model.mean.groups].reshape(len(rho), -1).sum(axis=1) >= FEWEST_UNITS

@@ -14,8 +14,8 @@ from bayesmean.uncertainty.maximum import correlation_root
 
 
 def multiplier(covariance, freedom=np.inf, prob=0.95):
-    belief = Student(np.zeros((1, len(covariance))), covariance, np.array([freedom]))
-    return (belief.interval(prob, True)[1] / belief.sd).mean()
+    prediction = Student(np.zeros((1, len(covariance))), covariance, np.array([freedom]))
+    return (prediction.interval(prob, True)[1] / prediction.sd).mean()
 
 
 def circle(q):
@@ -46,9 +46,9 @@ def test_rounding_does_not_move_the_multiplier_where_pivots_tie():
 
 @pytest.mark.parametrize("largest", [0.8, 2.5, 4.0, 7.0, 15.0])
 def test_the_p_value_is_the_exact_inverse_of_the_band(largest):
-    belief = Student(largest * circle(40)[:1], circle(40), np.array([9.0]))
-    p_value = belief.p_values(True).min()
-    assert belief.interval(1 - p_value, True)[0].max() == pytest.approx(0, abs=1e-6)
+    prediction = Student(largest * circle(40)[:1], circle(40), np.array([9.0]))
+    p_value = prediction.p_values(True).min()
+    assert prediction.interval(1 - p_value, True)[0].max() == pytest.approx(0, abs=1e-6)
     assert 1 <= p_value / (2 * stats.t.sf(largest, 9)) <= 40 + 1e-9
 
 

@@ -11,7 +11,7 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats, Ints
 from bayesmean.curves.probe import Probe
 from bayesmean.curves.state import State
-from bayesmean.curves.trajectories import Belief, Trajectories
+from bayesmean.curves.trajectories import Prediction, Trajectories
 from bayesmean.model.effects import Matern, Spline, processes_of
 from bayesmean.model.mean import Query
 from bayesmean.results.estimand import MOST_JOINT, Estimand
@@ -27,7 +27,7 @@ _MEANS_AT_ONCE = 200
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Beliefs about some targets, for standardised y.
+    """Predictions about some targets, for standardised y.
 
     Attributes:
         noisy: whether they are about a further reading.
@@ -45,7 +45,9 @@ class Predictor:
         if solution.model.independent:
             return Pointwise(*self._without_effects(query.t, which, calibrate), np.array(most))
         if not joint:
-            found = self._belief(Probe.derivative(query.t, query.deriv, False), which, calibrate)
+            found = self._prediction(
+                Probe.derivative(query.t, query.deriv, False), which, calibrate
+            )
             freedom = 1 / found.inverse_freedom.clip(1 / most) if variation else np.array(most)
             return Pointwise(found.estimate, found.variance.ravel(), freedom)
         run, at = divmod(int(which.item()), count := max(_HELD // q**2, 1))
@@ -55,23 +57,23 @@ class Predictor:
         return Student(found.estimate[at, None], (spread + spread.T) / 2, freedom)
 
     @cached_property
-    def _run(self) -> Callable[[bytes, int, bool, int, int], Belief]:
-        """Joint beliefs are asked for curve by curve, but cost far less in runs of curves."""
+    def _run(self) -> Callable[[bytes, int, bool, int, int], Prediction]:
+        """Joint predictions are asked for curve by curve, but cost far less in runs of curves."""
 
         @lru_cache(4)
-        def run(points: bytes, deriv: int, calibrate: bool, number: int, count: int) -> Belief:
+        def run(points: bytes, deriv: int, calibrate: bool, number: int, count: int) -> Prediction:
             t = np.frombuffer(points).reshape(-1, len(self.fit.schema.axes)).copy()
             which = np.arange(number * count, min((number + 1) * count, len(self.targets.labels)))
-            return self._belief(Probe.derivative(t, deriv, True), which, calibrate)
+            return self._prediction(Probe.derivative(t, deriv, True), which, calibrate)
 
         return run
 
-    def _belief(self, probe: Probe, which: Ints, calibrate: bool) -> Belief:
+    def _prediction(self, probe: Probe, which: Ints, calibrate: bool) -> Prediction:
         """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
         fit, variation = self.fit, self.fit.variation_if(calibrate)
         states = [self._states[0].with_errors(fit.solution)] if variation else self._states
         noise = fit.noise_shape if self.noisy else None
-        return self.targets.belief(Trajectories(states, probe, variation, noise), which)
+        return self.targets.prediction(Trajectories(states, probe, variation, noise), which)
 
     @cached_property
     def _states(self) -> list[State]:

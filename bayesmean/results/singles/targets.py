@@ -1,4 +1,4 @@
-"""The curves of a prediction, each kind with its way to a belief about some of them."""
+"""The curves of a prediction, each kind with its way to predict some of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ import pandas as pd
 from bayesmean._types import Floats, Ints
 from bayesmean.curves.family import Members
 from bayesmean.curves.levels import Asked, unit_numbers
-from bayesmean.curves.trajectories import Belief, Trajectories, conditions
+from bayesmean.curves.trajectories import Prediction, Trajectories, conditions
 from bayesmean.data import ModelFrame
 from bayesmean.data.curves import Curves
 from bayesmean.engine.matrices import BatchMatrices
@@ -38,7 +38,7 @@ class Targets(Protocol):
     def readings(self, k: int) -> Curves:
         """The curves behind one of them."""
 
-    def belief(self, question: Trajectories, which: Ints) -> Belief:
+    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
         """About those at some positions."""
 
 
@@ -78,7 +78,7 @@ class FittedCurves:
     def readings(self, k: int) -> Curves:
         return self.fit.whole("predict").curves(self.ids[k, None])
 
-    def belief(self, question: Trajectories, which: Ints) -> Belief:
+    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
         kept, ids = self.fit.kept("predict without new="), self.ids[which]
         whole, everyone = kept.frame, np.arange(kept.frame.n)
         if np.array_equal(ids, everyone):
@@ -114,7 +114,7 @@ class FittedUnits:
     def readings(self, k: int) -> Curves:
         return self.fit.whole("predict").curves(self.units.members(self.ids[k, None]))
 
-    def belief(self, question: Trajectories, which: Ints) -> Belief:
+    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
         units, ids, kept = self.units, self.ids[which], self.fit.kept("predict without new=")
         problem, whole = kept.problem, kept.frame
         if whole.units and units.level < len(problem.model.levels) and len(ids) < len(units.labels):
@@ -143,10 +143,10 @@ class NewTargets:
         own = np.array([k])
         return self.frame.curves(self._units.members(own) if self._units else own)
 
-    def belief(self, question: Trajectories, which: Ints) -> Belief:
+    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
         if not self.fit.solution.model.shared:
             return question.new(self._curves.take(which), self._loadings[which])
-        units, out = self._units, Belief.empty(len(which), question.probe)
+        units, out = self._units, Prediction.empty(len(which), question.probe)
         seen = seen_moments(self.fit) if question.variation else []
         question = replace(question, variation=None) if units else question
         member = units.first[which] if units else which
