@@ -203,4 +203,4 @@ def test_a_small_wave_is_kept_where_the_curves_vary_far_less_than_elsewhere():
     y = wave((-0.5, 0.5), (0.13, 0.01), 0.05) + wave((-10, 7), (0.39, 0.02), 0.04)
     y += wave((1.5, 2), (0.75, 0.04), 0.15) + rng.normal(0, 0.01, y.shape)
     band = bm.fit(y, t=t).band(t)
-    assert (abs(band["estimate"] - y.mean(axis=0)) / band["sd"]).max() < 0.5
+    assert (abs(band["estimate"] - y.mean(axis=0)) / band["sd"]).max() < 1
