@@ -29,6 +29,7 @@ class Smooth:
 def smooth(name: str) -> Smooth:
     """Mark a covariate whose effect is a smooth function of time, and not one number.
 
+    The effect stays linear in the covariate: this is mgcv's ``s(t, by=dose)``, not ``s(dose)``.
     Use it in a list of names, ``covariates=["age", smooth("dose")]``, or as the key of a mapping,
     ``covariates={smooth("dose"): doses}``.
     """
