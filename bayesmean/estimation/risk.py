@@ -15,12 +15,22 @@ from bayesmean.model.mean import Query
 from bayesmean.uncertainty.sandwich import meat
 
 _MARGIN = 1.25  # a ratio of risks that the error of their estimates seldom reaches
+_GAIN = 0.01  # in risk, for which tau is worth raising by a factor of e
 
 
-def is_harmful(adaptive: Conditional, plain: Conditional, loose: Conditional) -> bool:
-    """Whether an adaptive fit is clearly worse than both the kernel (10)'s and the loose mean."""
+def safer(fit: Conditional, plain: Conditional, loose: Conditional) -> Conditional | None:
+    """If a fit is clearly worse than the loose mean, and no better than a plain one: that plain
+    one, with its tau raised for as long as its risk falls."""
     risk = Risk.of(loose)
-    return (own := risk(adaptive) / _MARGIN) > 1 and own > risk(plain)
+    if (own := risk(fit)) <= _MARGIN:
+        return None
+    if (least := risk(plain)) * (1 if plain is fit else _MARGIN) > own:
+        return None
+    while True:
+        looser = plain.with_prior(plain.log_tau + np.eye(len(plain.log_tau))[0])
+        if not (found := risk(looser)) < least - _GAIN:
+            return plain
+        plain, least = looser, found
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from bayesmean.estimation.one_lam import (
     profiled,
     scan,
 )
-from bayesmean.estimation.risk import is_harmful
+from bayesmean.estimation.risk import safer
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
@@ -62,8 +62,8 @@ def by_marginal_likelihood(
     if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, multiple)[0]
         flexible = adapt(plain, likely, lattice, before)
-    if flexible and is_harmful(flexible[1].result.fit, plain, loose):
-        flexible = None
+    if flexible and flexible[0].step and (safe := safer(flexible[1].result.fit, plain, loose)):
+        return _rescaled(_alone(safe), rescale)
     if flexible:
         search, best = flexible
         wider = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
@@ -84,7 +84,14 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)
+    if not penalties[0].adaptation and (safe := safer(fit, fit, loose)):
+        return _rescaled(_alone(safe), rescale)
     return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
+
+
+def _alone(fit: Conditional) -> Smoothing:
+    """A prior that the likelihood did not choose, and so has no posterior about it."""
+    return Smoothing(fit, fit, [(fit.log_tau, fit.penalties)].copy)
 
 
 def _apart(fit: Conditional, other: Conditional) -> bool:
