@@ -180,7 +180,7 @@ def test_a_surface_is_rough_at_the_tip_of_a_cone():
     )
     cone = 4 * (0.25 - np.hypot(points.x - 0.5, points.z - 0.5)).clip(0)
     points["y"] = cone + rng.normal(size=30)[points.id] + rng.normal(0, 0.2, len(points))
-    fit = bm.fit(points, t=["x", "z"], y="y", curve="id")
+    fit = bm.fit(points, t=["x", "z"], y="y", curve="id", adaptive=True)
     tip, corner = fit.roughness([[0.5, 0.5], [0.05, 0.05]])
     assert tip > 3 * corner
     assert fit.plot_roughness().has_data()

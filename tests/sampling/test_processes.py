@@ -1,5 +1,6 @@
 """The sampler's random numbers, its processes and Ctrl-C."""
 
+import gc
 import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -72,7 +73,9 @@ def test_ctrl_c_stops_the_sampling_at_once(fit, briefly, monkeypatch, cores, dra
     assert (signal.getsignal(signal.SIGINT), pytensor.config.mode) == (handler, mode)
 
 
-def test_ctrl_c_stops_nutpie():
+def test_ctrl_c_stops_nutpie(request):
+    # Collected in a later test's fork, nutpie's sampler would wait for a thread that is not there.
+    request.addfinalizer(gc.collect)
     calls, normal = [], Normal()
 
     def log_density(z):
@@ -140,7 +143,7 @@ def test_a_pools_worker_can_sample(fit, briefly, cores):
 
     worker = context.Process(target=work, daemon=True)  # as multiprocessing.Pool makes them
     worker.start()
-    worker.join()
+    worker.join(120)
     assert worker.exitcode == 0
 
 
