@@ -119,7 +119,7 @@ class Trajectories:
         return out
 
     def units(self, problem: Problem, asked: Asked) -> Prediction:
-        """For fitted clusters, whose curves the problem holds, or for crossed levels."""
+        """For fitted clusters, whose curves the problem keeps each, or for crossed levels."""
         out, layout = Prediction.empty(len(asked.numbers), self.probe), self.states[0].layout
         if asked.level == len(layout.model.levels):
             return self._mixed(lambda state: [ObservedUnits(state, asked, None)])

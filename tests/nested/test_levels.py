@@ -299,3 +299,15 @@ def test_compressed_trials_are_close_to_the_textbook():
     found, sd = fit.predict(t, curves=3, calibrate=False).squeeze(), covariance.diagonal() ** 0.5
     assert_allclose((found["estimate"] - estimate) / sd, 0, atol=0.05)
     assert_allclose(found["sd"], sd, rtol=0.02)
+
+
+def test_subjects_that_share_a_design_keep_their_own_curves():
+    steps = bm.datasets.grf().query("percent % 10 == 0")
+    fit = bm.fit(steps, t="percent", y="force", curve="trial", cluster="subject")
+    own = steps.pivot_table("force", "subject", "percent")
+    assert_allclose(fit.predict(own.columns, level="subject")["estimate"], own, atol=0.03)
+    average = fit.trajectories(level="subject").average((40, 60))["estimate"]
+    assert_allclose(average, own[[40, 50, 60]] @ np.array([1, 4, 1]) / 6, atol=0.03)
+    found = fit.components(1, level="subject")
+    along = (own - own.mean()) @ found["function"].interp(t=own.columns.to_numpy()).to_numpy()[0]
+    assert np.corrcoef(found["score"][:, 0], along)[0, 1] > 0.95

@@ -77,7 +77,7 @@ def components(fit: Record, k: int | None, level: str | None) -> xr.Dataset:
         else:
             units = LevelUnits.of(fit, frame, index)
             labels = units.labels
-            scores = question.units(kept.problem, Asked(index, units.numbers, None))
+            scores = question.units(kept.each_curve(), Asked(index, units.numbers, None))
     dims, sd = ("curve", "component"), np.sqrt(scores.variance.clip(0))
     found = found.assign_coords(coordinates({"curve": labels}))
     return found.assign(score=(dims, scores.estimate * fit.scale), score_sd=(dims, sd * fit.scale))

@@ -116,7 +116,7 @@ class FittedUnits:
 
     def prediction(self, question: Trajectories, which: Ints) -> Prediction:
         units, ids, kept = self.units, self.ids[which], self.fit.kept("predict without new=")
-        problem, whole = kept.problem, kept.frame
+        problem, whole = kept.each_curve(), kept.frame
         if whole.units and units.level < len(problem.model.levels) and len(ids) < len(units.labels):
             problem = _of_clusters(self.fit, whole.units.clusters[units.members(ids), 0])
         asked = Asked(units.level, units.numbers[ids], units.loadings[ids])
