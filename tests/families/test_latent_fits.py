@@ -92,7 +92,10 @@ def test_a_line_with_both_limits_is_the_tobit_regression(noise):
         ).sum()
 
     found = optimize.minimize(deviance, [10, 30, 8])
-    band, se = fit.band([0.0], calibrate=False), np.sqrt(found.hess_inv.diagonal())
+    hessian = optimize.approx_fprime(
+        found.x, lambda x: optimize.approx_fprime(x, deviance, 1e-3), 1e-3
+    )
+    band, se = fit.band([0.0], calibrate=False), np.sqrt(np.linalg.inv(hessian).diagonal())
     assert band["estimate"].item() == pytest.approx(found.x[0], abs=0.1 * se[0])
     assert band["sd"].item() == pytest.approx(se[0], rel=0.1)
     assert fit.sigma == pytest.approx(found.x[2], abs=0.15 * se[2])
