@@ -1,13 +1,13 @@
 """The spline prior as a latent function, in coordinates that suit NUTS.
 
-A pilot fit tells how much the data know of each direction of the spline, with any curve effects
+A first fit tells how much the data know of each direction of the spline, with any curve effects
 integrated out. In the basis where both that information d and the prior are diagonal, a
 coefficient with prior N(0, tau^2) is sampled as z, where
 
     coefficient = v b + sqrt(v) z        v = 1 / (d + 1 / tau^2)
 
 and z has the prior that this implies. So a direction is centred where the data determine it and
-non-centred where they do not, at every tau, and the model is the same whatever the pilot found.
+non-centred where they do not, at every tau, and the model is the same whatever that fit found.
 """
 
 from dataclasses import dataclass
@@ -120,7 +120,7 @@ def spline_prior(
     guide = read_numbers(guide, "guide", len(times))
     sample = read(t=times, y=guide, curve=curve, domain=domain, period=period)
     with task("Fitting the guide"):
-        basis, gram, moment = _pilot(sample, space, knots)
+        basis, gram, moment = _first_fit(sample, space, knots)
     if tau is None:
         typical = np.sqrt(space.variance(np.linspace(0, 1, 101)[:, None]).mean())
         tau = pm.HalfCauchy(f"{name}_tau", positive(scale, "scale") / typical)
@@ -133,7 +133,7 @@ def spline_prior(
     return LatentSpline(values, tau, axis, basis, coefficients)
 
 
-def _pilot(
+def _first_fit(
     sample: ModelFrame, space: SplinePrior, knots: int | None
 ) -> tuple[Basis, Floats, Floats]:
     """A basis B, with B' V^-1 B and B' V^-1 y for the guide y, in its own units."""
@@ -179,7 +179,7 @@ def _coefficients(
 
 
 def _normal(name: str, mean: Any, sd: Any) -> Any:
-    """A normal variable whose chains start at zero, which is the pilot fit, and not at its mean."""
+    """A normal variable whose chains start at zero, which is the first fit, and not at its mean."""
     return pm.CustomDist(name, mean, sd, dist=_draw, support_point=origin)
 
 

@@ -1,4 +1,4 @@
-"""NUTS over the hyperparameters: a pilot run that settles the coordinates, then the draws."""
+"""NUTS over the hyperparameters: a short run that settles the coordinates, then the draws."""
 
 import multiprocessing
 import warnings

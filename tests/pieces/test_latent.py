@@ -86,7 +86,7 @@ def test_latent_model_is_the_exact_fit(common, effect, order, where):
     np.testing.assert_allclose(mean, exact.estimate, rtol=1e-6)
     np.testing.assert_allclose(np.sqrt(covariance.diagonal()), exact.sd, rtol=1e-5)
     # NUTS sees the effects as standard normals with no ridge towards the mean, and sees the mean
-    # nearly so where the model has the pilot fit's curve effect.
+    # nearly so where the model has the first fit's curve effect.
     count = np.prod(model["u_z"].type.shape)
     np.testing.assert_allclose(precision[-count:], np.eye(len(precision))[-count:], atol=1e-5)
     if effect == Polynomial(3) + Matern(1.5):

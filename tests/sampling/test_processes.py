@@ -58,7 +58,7 @@ def test_successive_rounds_are_independent():
 
 
 @pytest.mark.parametrize("cores", [1, 2])
-@pytest.mark.parametrize("draw", [1, 12, 45], ids=["first draw", "pilot", "last round"])
+@pytest.mark.parametrize("draw", [1, 12, 45], ids=["first draw", "short run", "last round"])
 def test_ctrl_c_stops_the_sampling_at_once(fit, briefly, monkeypatch, cores, draw):
     drawn, handler, mode = count(1), signal.getsignal(signal.SIGINT), pytensor.config.mode
 
