@@ -33,6 +33,10 @@ class Basis(ABC):
     def __len__(self) -> int:
         return len(self.precision)
 
+    def some_knots(self, most: int) -> Floats:
+        """At most so many of the knots, evenly spaced in their order."""
+        return self.knots[:: 1 + len(self) // most]
+
     @abstractmethod
     def local(self, t: Floats) -> DenseRows | SparseRows:
         """The local functions at (N, d) points within the knots' range."""

@@ -52,7 +52,7 @@ class Risk:
     @staticmethod
     def of(loose: Conditional) -> "Risk":
         mean, basis = loose.likelihood.layout.in_view, loose.likelihood.layout.basis
-        values = basis.values(basis.knots[:: 1 + len(basis) // 200])
+        values = basis.values(basis.some_knots(200))
         rows = mean.rows(Query(values, np.eye(mean.terms)[: mean.groups]), values)
         gain = rows @ loose.precision.inverse_blocks
         with_score = gain @ meat(loose).views

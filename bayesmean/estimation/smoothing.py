@@ -101,7 +101,7 @@ def _apart(fit: Conditional, other: Conditional) -> bool:
     shape takes that shape over. So its peak is trusted only where the answer does not hang on it.
     """
     layout = fit.likelihood.layout
-    values = layout.basis.values(layout.basis.knots[:: 1 + len(layout.basis) // 20])
+    values = layout.basis.values(layout.basis.some_knots(20))
     mean = layout.in_view
     rows = mean.rows(Query(values, np.eye(mean.terms)[mean.spline_terms]), values)
     variances = (rows @ other.precision.inverse_blocks * rows).sum(axis=2)

@@ -195,7 +195,7 @@ def _check_digits(fit: Conditional) -> None:
     """Raise LinAlgError if the variance at the knots is a difference of far larger numbers."""
     basis, inner = fit.likelihood.layout.basis, fit.precision.inverse_blocks
     values, own = (
-        basis.values(basis.knots[:: 1 + len(basis) // 20]),
+        basis.values(basis.some_knots(20)),
         inner[:, : len(basis), : len(basis)],
     )
     gross = np.diagonal(own, axis1=1, axis2=2) @ values.T**2

@@ -187,7 +187,7 @@ def _band(old: dict[str, Any], mean: Mean, basis: Basis, paired: bool) -> tuple[
     """What the band adds to the plain covariance, and the variance that the data give each term."""
     term, values = (
         _terms(mean, len(old["added"])),
-        basis.values(basis.knots[:: 1 + len(basis) // 200]),
+        basis.values(basis.some_knots(200)),
     )
     function = np.arange(len(term)) - np.searchsorted(term, term)
     gram = (values.T @ values)[np.ix_(function, function)] * (term[:, None] == term)

@@ -78,7 +78,7 @@ def calibrate(
 
     variances: Floats = np.ones(1)
     if mean.terms > 1:
-        query = Query(basis.knots[:: 1 + len(basis) // 8], np.eye(mean.terms))
+        query = Query(basis.some_knots(8), np.eye(mean.terms))
         each = replace(posterior, covariance=sampling).within(query, basis.values(query.t), False)
         variances = each.reshape(mean.terms, -1).mean(axis=1)
     units = meat.units or units

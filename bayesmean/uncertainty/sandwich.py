@@ -67,7 +67,7 @@ def meat(conditional: Conditional) -> Meat:
     """From the curves or their outermost clusters; for a survey, from its design."""
     layout, factorisation = conditional.likelihood.layout, conditional.factorisation
     mean, basis, covariance = layout.in_view, layout.basis, conditional.latent[1]
-    values = basis.values(basis.knots[:: 1 + len(basis) // 200])
+    values = basis.values(basis.some_knots(200))
     average = np.repeat(values.mean(axis=0, keepdims=True), mean.terms, axis=0)
     to_mean = covariance[:, :, -layout.width :]
     directions = to_mean @ mean.expand(np.eye(mean.terms), average).T
