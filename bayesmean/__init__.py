@@ -5,7 +5,7 @@ from types import ModuleType
 
 from bayesmean import datasets, effects
 from bayesmean._runtime import show_progress
-from bayesmean.data import DataWarning, smooth
+from bayesmean.data import DataWarning, nonlinear, smooth
 from bayesmean.estimation.newton import ConvergenceError
 from bayesmean.fitting import fit
 from bayesmean.loading import load
@@ -36,6 +36,7 @@ __all__ = [
     "kernel",
     "load",
     "minimax_rate",
+    "nonlinear",
     "p_value",
     "phase_boundary",
     "plot_band",

@@ -23,6 +23,7 @@ from bayesmean.estimation.independence import CollinearError
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.marginal import estimate_marginal
 from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.ridges import with_ridges
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, densely, estimate
 from bayesmean.estimation.specification import Options, specify
@@ -98,7 +99,8 @@ def fit(
         adaptive: whether the prior may depart from the kernel (10) with one lam, where the data
             ask for it. "auto" allows that on one axis, beside a random effect, with ``lam="ml"``.
         group: gives each of its levels a mean of its own. It may vary within a curve.
-        covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time.
+        covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time,
+            or with `nonlinear` to make it a curve in the covariate itself.
         weights: the relative precision of each reading. For a survey, see the next.
         sampling_weights: how many units of the population each curve stands for. The band is then
             the design's, with the outermost clusters as its sampling units.
@@ -154,8 +156,12 @@ def _by_propagation(frame: ModelFrame, options: Options) -> Record:
     problem = specify(options, frame.schema, frame.n, batches(frame))
     check_propagated(options, frame.schema, problem.model)
     lam = None if isinstance(options.lam, str) else options.lam
+
+    def solve(problem: Problem) -> Solution:
+        return estimate_latent(LatentProblem.of_frame(problem, frame), lam)
+
     with _naming_causes(problem, frame.schema, options.lam):
-        solution = estimate_latent(LatentProblem.of_frame(problem, frame), lam)
+        solution = solve(with_ridges(problem, solve))
     return Record.of(Saved(frame, solution, options.lam))
 
 
@@ -168,7 +174,7 @@ def _on_dask(data: Any, arguments: dict[str, Any], options: Options, censored: A
         refuse_dask('solver="dense"' if options.solver == "dense" else 'noise="varying"')
     remote, spread = read_spread(data, arguments, options.transform, options.family)
     problem = specify(options, remote.schema, remote.n, spread)
-    solution, likelihood = _solve(problem, remote.schema, options.lam, state_space=False)
+    problem, solution, likelihood = _solve(problem, remote.schema, options.lam, state_space=False)
     if options.family.link != "identity":
         return Record.of(Saved(remote, solution, options.lam))
     (state,) = State.all_of(solution, solution)
@@ -180,16 +186,20 @@ def _on_dask(data: Any, arguments: dict[str, Any], options: Options, censored: A
 
 def _of_frame(options: Options, frame: ModelFrame) -> Kept:
     problem = specify(options, frame.schema, frame.n, batches(frame))
-    return Kept.of(frame, problem, *_solve(problem, frame.schema, options.lam, state_space=True))
+    return Kept.of(frame, *_solve(problem, frame.schema, options.lam, state_space=True))
 
 
 def _solve(
     problem: Problem, schema: Schema, lam: Lam, state_space: bool
-) -> tuple[Solution, Likelihood | None]:
-    with _naming_causes(problem, schema, lam):
+) -> tuple[Problem, Solution, Likelihood | None]:
+    def solve(problem: Problem) -> tuple[Solution, Likelihood | None]:
         if problem.model.family.link != "identity":
             return estimate_marginal(problem, lam, schema.weight_mean), None
         return estimate(problem, lam, state_space)
+
+    with _naming_causes(problem, schema, lam):
+        problem = with_ridges(problem, lambda loose: solve(loose)[0])
+        return problem, *solve(problem)
 
 
 @contextmanager

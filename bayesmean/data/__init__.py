@@ -2,7 +2,7 @@
 
 from bayesmean.data.axis import Axis
 from bayesmean.data.checks.doubts import DataWarning
-from bayesmean.data.coding import Coding, Smooth, smooth
+from bayesmean.data.coding import Coding, Marked, nonlinear, smooth
 from bayesmean.data.curves import Curves, Design, Panel, Part, Units
 from bayesmean.data.frame import ModelFrame, Schema
 from bayesmean.data.labels import index_from_json, index_to_json
@@ -17,16 +17,17 @@ __all__ = [
     "Curves",
     "DataWarning",
     "Design",
+    "Marked",
     "ModelFrame",
     "Panel",
     "Part",
     "RemoteFrame",
     "Required",
     "Schema",
-    "Smooth",
     "Units",
     "index_from_json",
     "index_to_json",
+    "nonlinear",
     "on_dask",
     "read",
     "refuse_dask",

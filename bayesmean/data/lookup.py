@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmean.data.coding import Smooth
+from bayesmean.data.coding import Marked
 from bayesmean.data.column import Column, column, is_polars
 from bayesmean.data.messages import folded, not_among
 
@@ -133,8 +133,8 @@ class Lookup:
             )
         return columns
 
-    def covariates(self, given: Any) -> list[tuple[Column, bool]]:
-        """Each covariate's column, and whether its effect is a function of time."""
+    def covariates(self, given: Any) -> list[tuple[Column, Marked]]:
+        """Each covariate's column, and the kind of its effect."""
         if given is None:
             return []
         pairs: list[tuple[Any, Column]]
@@ -145,14 +145,16 @@ class Lookup:
                 for key in keys
             ]
         else:
-            keys = [given] if isinstance(given, str | Smooth) else list(given)
-            if not all(isinstance(key, str | Smooth) for key in keys):
+            keys = [given] if isinstance(given, str | Marked) else list(given)
+            if not all(isinstance(key, str | Marked) for key in keys):
                 raise TypeError(
                     "`covariates` must be column names, a DataFrame, or a mapping from names to "
                     f"arrays, but is a {type(given).__name__} of other things."
                 )
             pairs = [(key, self.get(str(key), "covariates")) for key in keys]
-        return [(values, isinstance(key, Smooth)) for key, values in pairs]
+        return [
+            (values, key if isinstance(key, Marked) else Marked(str(key))) for key, values in pairs
+        ]
 
     def aligned(self, values: Any) -> Any:
         """Labelled values in the table's row order, if their labels are those of its rows."""

@@ -66,12 +66,18 @@ class DensePosterior:
         noise, extra = random_covariance(model, variances, curves), 0.0
         if model.design_based and curves.units:  # a curve counts as many as its weight
             noise, extra = _weighted(noise, curves.units.weight, curves.sizes)
-        self._covariance = noise + sum(
-            mean.shared_by(loadings, loadings, lam) * kernel(t, t)
-            for lam, kernel in enumerate(kernels)
+        waves = self._waves(loadings)
+        self._covariance = (
+            noise
+            + waves @ waves.T
+            + sum(
+                mean.shared_by(loadings, loadings, lam) * kernel(t, t)
+                for lam, kernel in enumerate(kernels)
+            )
         )
 
-        flat = mean.expand(loadings, mean.prior.polynomials(t))
+        self._flat = np.append(np.ones(mean.splines * mean.prior.flat_size, bool), mean.ridge == 0)
+        flat = mean.expand(loadings, mean.prior.polynomials(t))[:, self._flat]
         orthogonal, triangle = qr(flat)
         span, rest = np.hsplit(orthogonal, [mean.flat_size])
         factor = cholesky(rest.T @ self._covariance @ rest, lower=True)
@@ -85,8 +91,18 @@ class DensePosterior:
         self.deviance = float(white @ white + 2 * np.log(pivots).sum() + constant)
         self.edf = float(len(t) - np.vdot(self._whiten @ noise, self._whiten))
 
+    def _waves(self, loadings: Floats) -> Floats:
+        """A root of the covariance that the nonlinear covariates give these loadings."""
+        ridge = self._mean.ridge
+        return np.asarray(
+            loadings[:, self._mean.constant_terms[ridge > 0]] / np.sqrt(ridge[ridge > 0])
+        )
+
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
-        mean, deriv, cross, before = self._mean, query.deriv, np.zeros(()), np.zeros(())
+        mean, deriv = self._mean, query.deriv
+        waves = self._waves(query.loadings).repeat(len(query.t), axis=0) * (deriv == 0)
+        cross = waves @ self._waves(self._loadings).T
+        before = waves @ waves.T if joint else (waves**2).sum(axis=1)
         for lam, kernel in enumerate(self._kernels):
             scale = mean.shared_by(query.loadings, self._loadings, lam)
             cross = cross + np.vstack(list(scale[:, None] * kernel(query.t, self._t, (deriv, 0))))
@@ -96,7 +112,10 @@ class DensePosterior:
             )
 
         # Start from weights that reproduce the polynomials, then predict the error they leave.
-        start = mean.rows(query, mean.prior.polynomials(query.t, deriv)) @ self._flat_inverse
+        start = (
+            mean.rows(query, mean.prior.polynomials(query.t, deriv))[:, self._flat]
+            @ self._flat_inverse
+        )
         left = cross - start @ self._covariance
         gain = left @ self._whiten.T
         estimate = start @ self._y + gain @ (self._whiten @ self._y)

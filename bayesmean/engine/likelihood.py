@@ -70,9 +70,15 @@ class Likelihood:
         return [own[: mean.groups], *([each] for each in own[mean.groups :])]
 
     @cached_property
+    def ridge(self) -> Floats:
+        """(k,) the prior precision of the nonlinear covariates' waves, and zero elsewhere."""
+        own = self.layout.model.mean.ridge
+        return np.pad(own, (self.layout.width - len(own), 0))
+
+    @cached_property
     def is_penalised(self) -> Bools:
-        """(k,) the same for all lams together."""
-        out = np.zeros(self.layout.width, dtype=bool)
+        """(k,) which coefficients have a prior that is not flat."""
+        out = self.ridge > 0
         for at in (at for own in self.penalised for at in own):
             out[at] = True
         return out
@@ -153,7 +159,8 @@ class Conditional:
         self.likelihood, self.theta, self.variances = likelihood, theta, variances
         self.factorisation, self.penalties = factorisation, penalties
         layout, products = likelihood.layout, factorisation.products
-        penalty, prior_logdet = np.zeros((layout.width, layout.width)), 0.0
+        ridge = likelihood.ridge
+        penalty, prior_logdet = np.diag(ridge), float(np.log(ridge[ridge > 0]).sum())
         for lam, (own, tau2) in enumerate(zip(penalties, variances.tau2.tolist(), strict=True)):
             for where in likelihood.penalised[lam]:
                 np.divide(own.matrix, tau2, out=penalty[where, where])
@@ -199,6 +206,8 @@ class Conditional:
             for at in self.likelihood.penalised[lam]:
                 own = out[: 1 if lam else None, at]
                 own += penalty.root.T @ rng.standard_normal(own.shape) / np.sqrt(tau2)
+        waves = np.flatnonzero(ridge := self.likelihood.ridge)
+        out[0, waves, 0] = np.sqrt(ridge[waves]) * rng.standard_normal(len(waves))
         return out
 
     @property
@@ -250,7 +259,7 @@ class Conditional:
         found = self.over_batches(partial(FactoredBatch.gradient, curvature=curvature))
         if crossed := self.factorisation.crossed:
             found = crossed.extend(found, *self.latent, curvature)
-        roughness, of_tau = 0.0, []
+        roughness, of_tau = float(self.likelihood.ridge @ self.beta[0, :, 0] ** 2), []
         for lam, penalty in enumerate(self.penalties):
             (covariance, beta), tau2 = self.moments(lam), self.variances.tau2[lam]
             own = np.vdot(beta @ penalty.matrix, beta) / tau2

@@ -37,7 +37,7 @@ def with_averages(kept: Kept, depth: int) -> tuple[Ints, Solution] | None:
         return None
     curves = frame.curves()
     unit = curves.units.clusters[:, depth] if curves.units and not by_curve else curves.ids
-    columns = np.flatnonzero(~np.array(mean.smooth_covariates))
+    columns = np.array(frame.schema.coding.single)
     x = curves.design.x[:, columns]
     averages = _averages(x, unit.repeat(curves.sizes))
     usable = np.minimum(averages.std(axis=0), (x - averages).std(axis=0)) > _ROUNDING

@@ -6,6 +6,7 @@ loading is 0 or 1, then one for each coded covariate. A term is a spline or a co
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,6 +17,7 @@ from bayesmean.data.frame import Schema
 from bayesmean.model.kernels import SplinePrior
 
 _SPARSE_FROM = 10_000  # loadings, most of which are then zero, as for the means of many groups
+_LOOSE = 10.0**2  # a nonlinear effect's tau^2 before the data have chosen it, in variances of y
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,38 @@ class Query:
 
 
 @dataclass(frozen=True)
+class Ridge:
+    """The prior N(0, tau2) of ``count`` constants from the ``first``: a nonlinear effect's waves.
+
+    Attributes:
+        edf: the degrees of freedom that they take under it, once the data have chosen it.
+    """
+
+    first: int
+    count: int
+    tau2: float = _LOOSE
+    edf: float = 0.0
+
+
+@dataclass(frozen=True)
 class Mean:
     """The terms of the mean. The groups share one lam; each smooth covariate has its own."""
 
     prior: SplinePrior
     groups: int = 1
     smooth_covariates: tuple[bool, ...] = ()
+    ridges: tuple[Ridge, ...] = ()
 
     @staticmethod
     def of(schema: Schema, order: int) -> "Mean":
         """The mean that some data's groups and covariates make."""
         prior = SplinePrior(order, len(schema.axes), schema.periodic)
-        return Mean(prior, 1 if schema.levels is None else len(schema.levels), schema.coding.smooth)
+        constant = [term for term in schema.coding.terms if not term.smooth]
+        ends = accumulate(term.width for term in constant)
+        pairs = zip(constant, ends, strict=True)
+        ridges = tuple(Ridge(end - term.waves, term.waves) for term, end in pairs if term.waves)
+        groups = 1 if schema.levels is None else len(schema.levels)
+        return Mean(prior, groups, schema.coding.smooth, ridges)
 
     @cached_property
     def lam_of_term(self) -> Ints:
@@ -73,7 +95,20 @@ class Mean:
     @property
     def flat_size(self) -> int:
         """The number of coefficients with a flat prior."""
-        return self.splines * self.prior.flat_size + self.terms - self.splines
+        return self.splines * self.prior.flat_size + int((self.ridge == 0).sum())
+
+    @cached_property
+    def ridge(self) -> Floats:
+        """The prior precision of each constant, which is zero for a flat prior."""
+        out = np.zeros(self.terms - self.splines)
+        for each in self.ridges:
+            out[each.first : each.first + each.count] = 1 / each.tau2
+        return out
+
+    @property
+    def adjustments(self) -> int:
+        """The degrees of freedom that the covariates take from the units."""
+        return self.terms - self.groups - sum(x.count - round(x.edf) for x in self.ridges)
 
     def loadings(self, design: Design) -> Floats:
         """(N, J) the loading of each term at each reading."""

@@ -12,6 +12,7 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
+from bayesmean.results.nonlinear import effect
 from bayesmean.uncertainty.distributions import Draws, Student
 from bayesmean.uncertainty.maximum import Maximum
 
@@ -30,7 +31,11 @@ def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
             for name, weights in _group_terms(estimand):
                 rows[name] = _test(estimand, weights, t)
         for term in terms:
-            columns = [k for k, source in enumerate(coding.sources) if source == term.name]
+            if term.waves:
+                curve = effect(estimand, term.name)
+                rows[term.name] = _test(curve, np.eye(1), curve.grid(None).t)
+                continue
+            columns = coding.of_term(term.name)
             effects = per_unit(estimand, columns)
             rows[term.name] = _test(effects, np.eye(len(columns)), t if term.smooth else t[:1])
     names = ["statistic", "df", "df_denominator", "p_value"]

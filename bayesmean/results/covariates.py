@@ -20,10 +20,11 @@ def at(means: Estimand, values: Mapping[str, object]) -> Estimand:
 def coefficient(means: Estimand, name: str) -> Estimand:
     coding = means.schema.coding
     found = [k for k, c in enumerate(coding.columns) if name in (c, coding.sources[k])]
+    if any(term.waves and term.name == name for term in coding.terms):
+        raise ValueError(f"{name!r} is nonlinear, so it has no one slope. Use effect({name!r}).")
     if len(found) != 1:
-        raise ValueError(
-            f"{name!r} does not name one coefficient. This fit has {list(coding.columns)}."
-        )
+        known = [c for c, wave in zip(coding.columns, coding.wave, strict=True) if not wave]
+        raise ValueError(f"{name!r} does not name one coefficient. This fit has {known}.")
     effect = per_unit(means, found)
     title = f"{effect.label} per {coding.columns[found[0]]}"
     return replace(effect, groups=None, label=title)
@@ -31,11 +32,11 @@ def coefficient(means: Estimand, name: str) -> Estimand:
 
 def coefficients(means: Estimand, prob: float) -> xr.Dataset:
     coding = means.schema.coding
-    constant = [k for k, smooth in enumerate(coding.smooth) if not smooth]
+    constant = coding.single
     if not constant:
         raise ValueError(
             "This fit has no covariate with a constant effect. Pass `covariates` to fit, or "
-            "use coefficient(name) for a smooth one."
+            "use coefficient(name) for a smooth one and effect(name) for a nonlinear one."
         )
     anywhere = replace(NO_POINTS, t=means.solution.basis.knots[:1])
     return band(per_unit(means, constant), anywhere, prob, False).rename(group="covariate")

@@ -14,6 +14,7 @@ from bayesmean.data import ModelFrame, RemoteFrame
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results import (
     covariates,
+    nonlinear,
     planning,
     sampling,
     saving,
@@ -111,6 +112,14 @@ class Fit(Estimate):
             name: the column, or for a categorical one its level too, as in ``"sex[m]"``.
         """
         return Contrast(covariates.coefficient(self._estimand, name))
+
+    def effect(self, name: str) -> Contrast:
+        """A `nonlinear` covariate's effect, whose ``t`` is the covariate's own value.
+
+        It is centred on its average over the curves, as the fit's mean is. For the effect against
+        one value, use ``.change(since=value)``.
+        """
+        return Contrast(nonlinear.effect(self._estimand, name))
 
     def coefficients(self, prob: float = 0.95, by: str | None = None) -> xr.Dataset:
         """The effects that are single numbers, over ``covariate``, with their intervals.

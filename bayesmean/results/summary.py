@@ -204,7 +204,7 @@ def _covariates(fit: Record) -> Rows:
     coding = fit.frame.schema.coding
     if not coding.terms:
         return
-    if not all(coding.smooth):
+    if coding.single:
         table = coefficients(fit.estimand, 0.95)
         ratio = f"{fit.estimand.link.comparison} " * bool(table.attrs["null"])
         for name, row in table.to_dataframe().iterrows():
@@ -217,6 +217,9 @@ def _covariates(fit: Record) -> Rows:
             name,
             f"smooth in time, lam {np.exp(log_lam) if fit.lam else 0:.3g}, {lam_choice(fit)}",
         )
+    curved = (term.name for term in coding.terms if term.waves)
+    for name, ridge in zip(curved, fit.solution.model.mean.ridges, strict=True):
+        yield name, f"nonlinear, edf {1 + ridge.edf:.1f} of at most {1 + ridge.count}"
     yield from multilevel_rows.disagreements(fit)
     yield "mean given at", coding.describe()
 

@@ -41,7 +41,7 @@ def coefficients(fit: Record, by: str, prob: float) -> xr.Dataset:
 
 def split(fit: Record, by: str, prob: float) -> xr.Dataset | None:
     """The effects over ``effect`` and ``covariate``; None if no covariate has both."""
-    if all(fit.schema.coding.smooth) or propagated(fit.schema):
+    if not fit.schema.coding.single or propagated(fit.schema):
         return None
     if (key := f"averages by {by}") not in fit.memo:
         with task("Separating the effects"):

@@ -1,5 +1,6 @@
 """The sections "model" and "basis" of a saved fit. docs/saving.md lists their entries."""
 
+from dataclasses import asdict, replace
 from typing import Any
 
 from bayesmean.basis.basis import Basis
@@ -10,7 +11,7 @@ from bayesmean.model.adaptation import Adaptation, Lattice
 from bayesmean.model.effects import CurveEffect, Matern, Polynomial, Spline, Sum
 from bayesmean.model.families import FAMILIES
 from bayesmean.model.kernels import SplinePrior
-from bayesmean.model.mean import Mean
+from bayesmean.model.mean import Mean, Ridge
 from bayesmean.model.model import Level, Model
 
 #: Each effect's stored name, and its one argument.
@@ -38,12 +39,14 @@ def write(model: Model) -> dict[str, Any]:
         "design_based": model.design_based,
         "adaptive": model.adaptive,
         "unequal_variances": model.unequal,
+        "ridges": [asdict(ridge) for ridge in model.mean.ridges],
     }
 
 
 def read(stored: dict[str, Any], schema: Schema) -> Model:
+    ridges = tuple(Ridge(**ridge) for ridge in stored.get("ridges", ()))
     return Model(
-        Mean.of(schema, stored["order"]),
+        replace(Mean.of(schema, stored["order"]), ridges=ridges),
         _effect(stored["curve_effect"]),
         tuple(map(_level, stored["levels"])),
         stored["by_condition"],

@@ -38,7 +38,7 @@ class Calibration:
         mean = self.error.mean
         shares = loadings**2 * self.variances
         spread = shares**2 @ (1 / (self.support - 1).clip(1))
-        most = max(self.units - 1 - (mean.terms - mean.groups), 1)
+        most = max(self.units - 1 - mean.adjustments, 1)
         own = np.divide(
             shares.sum(axis=1) ** 2, spread, out=np.full(len(shares), 1.0 * most), where=spread > 0
         )
@@ -83,7 +83,7 @@ def calibrate(
         variances = each.reshape(mean.terms, -1).mean(axis=1)
     units = meat.units or units
     if units == layout.size:  # single readings pay for the fit with their degrees of freedom
-        units -= int(min(fit.edf, units)) - 1 - (mean.terms - mean.groups)
+        units -= int(min(fit.edf, units)) - 1 - mean.adjustments
     return Calibration(error, meat.support, variances, units)
 
 

@@ -113,7 +113,7 @@ def time_tails(
 
 
 def covariate_tails(
-    given: Sequence[tuple[Column, bool]], conditions: Conditions, rows: Ints | None
+    given: Sequence[tuple[Column, object]], conditions: Conditions, rows: Ints | None
 ) -> dict[str, Tails]:
     """The tails of each numeric covariate, given the conditions of these rows."""
     pairs = zip(given, conditions.covariates, strict=True)

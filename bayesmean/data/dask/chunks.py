@@ -11,7 +11,7 @@ import xarray as xr
 from dask.delayed import delayed
 
 from bayesmean._types import Ints
-from bayesmean.data.coding import Smooth
+from bayesmean.data.coding import Marked
 from bayesmean.data.column import Column, column
 from bayesmean.data.curves import offsets
 from bayesmean.data.factor import combined
@@ -168,7 +168,7 @@ def _names(arguments: dict[str, Any], long: bool, expected: str) -> set[str]:
             continue
         several = isinstance(given, list | tuple)
         for name in given if several else [given]:
-            if not (isinstance(name, str | Smooth) or (is_name(name) and not several)):
+            if not (isinstance(name, str | Marked) or (is_name(name) and not several)):
                 raise TypeError(f"With Dask data, `{argument}` must name {expected}.")
             names.add(str(name))
     return names

@@ -146,9 +146,10 @@ def _settled(provisional: Schema, tallies: list[Tally], n: int, size: int) -> Sc
     """The schema with the true centres and scales."""
     coding, total = provisional.coding, sum(t.sampling_weight for t in tallies)
     mean, square = np.sum([t.moments for t in tallies], axis=0) / total
-    centre, scale = coding.centre + coding.scale * mean, coding.scale * np.sqrt(square - mean**2)
     weight = 1.0 if provisional.weight_name is None else sum(t.weight for t in tallies) / size
-    coding = replace(coding, centre=centre, scale=scale)
+    coding = coding.with_moments(
+        coding.centre + coding.scale * mean, coding.scale**2 * (square - mean**2)
+    )
     return replace(provisional, coding=coding, weight_mean=weight, sampling_weight_mean=total / n)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesmean._types import Floats
 from bayesmean.data.axis import axes_over
-from bayesmean.data.coding import Coding
+from bayesmean.data.coding import Coding, Marked
 from bayesmean.data.column import Column
 from bayesmean.data.factor import Factor, joint_name
 from bayesmean.data.frame import Schema
@@ -27,7 +27,7 @@ class Request:
         y_name: the name of the values.
         curve: the columns that name a curve; none for independent rows.
         group: the columns that name a group, if any.
-        covariates: each covariate, and whether its effect is smooth.
+        covariates: each covariate, and the kind of its effect.
         weights: the weights, if any.
         domain: as the user gave it.
         period: as the user gave it.
@@ -40,7 +40,7 @@ class Request:
     y_name: str
     curve: Sequence[Column]
     group: Sequence[Column]
-    covariates: Sequence[tuple[Column, bool]]
+    covariates: Sequence[tuple[Column, Marked]]
     weights: Column | None
     domain: Any
     period: Any
@@ -65,7 +65,7 @@ class Request:
             self,
             curve=[next(new) for _ in self.curve],
             group=[next(new) for _ in self.group],
-            covariates=[(next(new), varies) for _, varies in self.covariates],
+            covariates=[(next(new), kind) for _, kind in self.covariates],
             cluster=[next(new) for _ in self.cluster],
             crossed=None if self.crossed is None else next(new),
             sampling_weights=None if self.sampling_weights is None else next(new),

@@ -1,0 +1,73 @@
+"""A covariate whose effect is a curve in the covariate itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesmean as bm
+
+COLUMNS = {"t": "t", "y": "y", "curve": "id"}
+AGES = np.linspace(25, 75, 11)
+
+
+def bend(age):
+    return np.sin(age / 10)
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng, n = np.random.default_rng(0), 80
+    table = pd.DataFrame({"id": np.arange(n).repeat(4), "t": np.tile([0, 1, 2, 4.0], n)})
+    table = table.assign(age=rng.uniform(20, 80, n).repeat(4), arm=table["id"] % 2)
+    table["dose"] = rng.uniform(0, 2, len(table))
+    noise = rng.normal(0, 0.3, n).repeat(4) + rng.normal(0, 0.2, len(table))
+    return table.assign(y=np.sqrt(table["t"]) + bend(table["age"]) + table["dose"] / 2 + noise)
+
+
+@pytest.fixture(scope="module")
+def fit(table):
+    return bm.fit(table, **COLUMNS, group="arm", covariates=[bm.nonlinear("age"), "dose"])
+
+
+def test_the_band_holds_the_centred_truth_and_its_slope(fit, table):
+    effect = fit.effect("age")
+    for deriv, truth in enumerate([bend(AGES) - bend(table["age"]).mean(), np.cos(AGES / 10) / 10]):
+        band = effect.band(AGES, simultaneous=True, deriv=deriv)
+        assert ((band["lower"] < truth) & (truth < band["upper"])).all()
+        assert band["sd"].max() < np.ptp(truth) / 5
+    assert fit.test()["p_value"]["age"] < 1e-6
+    assert fit.coefficients()["covariate"].values.tolist() == ["dose"]
+
+
+def test_means_and_new_subjects_differ_by_the_effect(fit):
+    gap = fit.effect("age").change(since=30).mean(60)
+    np.testing.assert_allclose(fit.at(age=60).mean(2) - fit.at(age=30).mean(2), gap)
+    old, young = (fit.predict([2], new={"arm": 0, "dose": 1, "age": x}) for x in (60, 30))
+    np.testing.assert_allclose(old["estimate"].values - young["estimate"].values, gap, rtol=1e-6)
+
+
+def test_the_dense_formula_agrees(table):
+    options = {"covariates": [bm.nonlinear("age"), bm.nonlinear("dose")], "adaptive": False}
+    fast, dense = (bm.fit(table, **COLUMNS, **options, solver=x) for x in ("auto", "dense"))
+    assert fast.log_marginal_likelihood == pytest.approx(dense.log_marginal_likelihood, abs=1e-5)
+    assert fast.edf == pytest.approx(dense.edf)
+    bands = [x.effect("age").band(AGES, calibrate=False).to_dataframe() for x in (fast, dense)]
+    pd.testing.assert_frame_equal(*bands, rtol=1e-4)
+    curved, straight = (x.edf for x in fast._record.solution.model.mean.ridges)
+    assert curved > 3 > straight
+
+
+def test_a_saved_fit_keeps_the_effect(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    assert loaded.effect("age").band().equals(fit.effect("age").band())
+    np.testing.assert_allclose(loaded.predict([1])["sd"], fit.predict([1])["sd"], rtol=1e-6)
+
+
+def test_the_two_kinds_of_curve_point_to_each_other(fit, table):
+    with pytest.raises(ValueError, match=r"Use effect\('age'\)"):
+        fit.coefficient("age")
+    with pytest.raises(ValueError, match="use coefficient"):
+        fit.effect("dose")
+    with pytest.raises(ValueError, match="needs numbers"):
+        bm.fit(table.astype({"arm": "category"}), **COLUMNS, covariates=[bm.nonlinear("arm")])
