@@ -235,7 +235,7 @@ class Coding:
         for term, at in self._spans():
             centre = self.centre[at]
             if term.waves:
-                text = "its observed values"
+                text = "the observed mix"
             elif term.levels is None:
                 text = f"{centre[0]:.6g}"
             elif len(term.levels) > 4:

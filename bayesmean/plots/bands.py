@@ -120,6 +120,7 @@ def draw_intervals(ax: Axes, band: xr.Dataset, color: Any, label: str | None) ->
     )
     if "null" in band.attrs:
         ax.axvline(band.attrs["null"], gid="zero", **style.GUIDE)
+        style.for_ratios(ax, "x", band)
     shown = ", ".join(str(part) for part in (label, describe(band, "interval")) if part)
     ax.hlines(y, lower, upper, color=colour, gid="interval", label=style.literal(shown))
     ax.plot(estimate, y, "o", color=colour, gid="estimate")

@@ -100,6 +100,7 @@ def _draw(
         draw_mark(ax, mark, estimate, palette)
     if "null" in estimate.attrs:
         ax.axhline(estimate.attrs["null"], gid="zero", **style.GUIDE)
+        style.for_ratios(ax, "y", estimate)
     if test is not None:
         draw_stretches(ax, test)
 

@@ -6,10 +6,11 @@ import matplotlib.dates
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.legend import Legend
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 from matplotlib.typing import ColorType
 
 from bayesmean._types import Floats
@@ -102,6 +103,28 @@ def tidy_panels(axes: Any, own: bool) -> Any:
     if entries := {label: key for label, key in entries.items() if key.get_gid() != "remark"}:
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=2, **_LEGEND)
     return axes
+
+
+def for_ratios(ax: Axes, which: str, band: xr.Dataset) -> None:
+    """Put ratios on a log scale, on which half and twice are equally far from one."""
+    if band.attrs.get("null") == 1:
+        getattr(ax, f"set_{which}scale")("log")
+        axis = getattr(ax, f"{which}axis")
+        axis.set_major_locator(_Ratios())
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
+
+
+class _Ratios(Locator):
+    """Even ticks over a narrow range, then 1, 2 and 5 in each decade, then the decades alone."""
+
+    def __call__(self) -> Any:
+        assert self.axis is not None
+        low, high = sorted(self.axis.get_view_interval())
+        if high < 5 * low:
+            return MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+        subs = (1, 2, 5) if high < 500 * low else (1,)
+        return LogLocator(subs=subs, numticks=9).tick_values(low, high)
 
 
 def _makes_room(ax: Axes) -> bool:

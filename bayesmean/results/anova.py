@@ -10,9 +10,9 @@ from scipy.special import fdtrc
 
 from bayesmean._runtime import task
 from bayesmean._types import Floats
+from bayesmean.results import nonlinear
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
-from bayesmean.results.nonlinear import effect
 from bayesmean.uncertainty.distributions import Draws, Student
 from bayesmean.uncertainty.maximum import Maximum
 
@@ -32,8 +32,7 @@ def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
                 rows[name] = _test(estimand, weights, t)
         for term in terms:
             if term.waves:
-                curve = effect(estimand, term.name)
-                rows[term.name] = _test(curve, np.eye(1), curve.grid(None).t)
+                rows[term.name] = nonlinear.test(estimand, term)
                 continue
             columns = coding.of_term(term.name)
             effects = per_unit(estimand, columns)

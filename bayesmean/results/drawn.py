@@ -20,11 +20,14 @@ from bayesmean.latent.subjects import Subjects
 from bayesmean.results.comparing import per_unit
 from bayesmean.results.grid import NO_POINTS, Grid
 from bayesmean.results.idata import DRAWS
+from bayesmean.results.nonlinear import effect
 from bayesmean.results.record import Record
 from bayesmean.results.subject_level import subjects
 from bayesmean.uncertainty.distributions import Draws
 
 Shape = tuple[int, ...]
+
+_ALONG = 51  # values of a nonlinear covariate at which its effect is kept
 
 
 def curves(fit: Record, sampled: Sampled, shape: Shape, grid: Grid) -> xr.Dataset:
@@ -32,15 +35,20 @@ def curves(fit: Record, sampled: Sampled, shape: Shape, grid: Grid) -> xr.Datase
     drawn, coding = fit.answered_by(sampled).estimand, fit.schema.coding
     leading = {dim: pd.RangeIndex(size) for dim, size in zip(DRAWS, shape, strict=True)}
     out = xr.Dataset()
-    for name, dim, smooth in (
-        ("coefficient", "covariate", False),
-        ("smooth_coefficient", "smooth_covariate", True),
+    for name, dim, columns, points in (
+        ("coefficient", "covariate", coding.single, NO_POINTS),
+        ("smooth_coefficient", "smooth_covariate", np.flatnonzero(coding.smooth).tolist(), grid),
     ):
-        if columns := [k for k, kind in enumerate(coding.smooth) if kind == smooth]:
-            effects, points = per_unit(drawn, columns), grid if smooth else NO_POINTS
+        if columns:
+            effects = per_unit(drawn, columns)
             values = _values(effects.distribution(grid.t[: len(points.t)], 0, True, False))
             labels = leading | {dim: pd.Index([coding.columns[k] for k in columns])}
             out.update(points.label({name: effects.scale().inverse(values)}, labels))
+    for name in (term.name for term in coding.terms if term.waves):
+        curve, safe = effect(drawn, name), name.replace("/", "_")
+        points = Grid.regular(curve.schema.axes, np.linspace(0, 1, _ALONG))
+        values = curve.scale().inverse(_values(curve.distribution(points.t, 0, True, False)))
+        out.update(points.label({f"effect_{safe}": values}, leading).rename(t=f"at_{safe}"))
     linked, link = (
         _values(drawn.distribution(grid.t, 0, True, False)),
         fit.solution.model.family.link,

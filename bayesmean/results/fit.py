@@ -52,6 +52,9 @@ class Fit(Estimate):
     def _data(self) -> ModelFrame | RemoteFrame:
         return self._record.frame
 
+    def _times(self, t: Any, between: Any) -> Any:
+        return t if between is None else self._estimand.grid(t, between).coords["t"][1]
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
@@ -188,6 +191,7 @@ class Fit(Estimate):
         *,
         deriv: int = 0,
         level: str | None = None,
+        between: Any = None,
     ) -> xr.Dataset:
         """The trajectory of each fitted curve, or of new subjects, with a pointwise interval.
 
@@ -211,12 +215,15 @@ class Fit(Estimate):
                 and wherever the curves vary more than the model can express.
             deriv: 1 gives each curve's rate of change.
             level: a `cluster` or `crossed` column, for the mean curve of each of its units.
+            between: (start, end) of a grid, in place of ``t``.
 
         Returns:
             ``estimate``, ``sd``, ``lower`` and ``upper`` over ``curve`` and ``t``.
         """
         own = subject_level.of(self._record, "predict", target)
-        return predicting.predict(own, t, new, target, prob, curves, calibrate, deriv, level)
+        return predicting.predict(
+            own, self._times(t, between), new, target, prob, curves, calibrate, deriv, level
+        )
 
     def trajectories(
         self, curves: Any = None, *, new: Any = None, level: str | None = None
@@ -236,9 +243,11 @@ class Fit(Estimate):
         *,
         deriv: int = 0,
         level: str | None = None,
+        between: Any = None,
     ) -> "Axes":
         """Draw what `predict` gives, with the readings. By default, for the first three curves."""
         own = subject_level.of(self._record, "plot_curves", target)
+        t = self._times(t, between)
         return predicting.plot_curves(own, t, new, target, prob, curves, ax, deriv, level)
 
     def covariance(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtrc
 
 from bayesmean._types import Floats
 from bayesmean.data import Axis, Coding
@@ -16,6 +17,7 @@ from bayesmean.results.resolution import Resolution
 from bayesmean.uncertainty.distributions import Distribution, Student
 
 _STEP = 1e-4  # of the covariate's range, for its effect's derivatives
+_UNSEEN = 1e-4  # the share of the most information below which a direction has none
 
 
 def effect(means: Estimand, name: str) -> Estimand:
@@ -39,6 +41,30 @@ def effect(means: Estimand, name: str) -> Estimand:
     )
 
 
+def test(means: Estimand, term: Term) -> tuple[float, int, float, float]:
+    """F, its two freedoms and the p-value of no effect, from the scores of the smoothest columns.
+
+    Scores are free of the shrinkage, for which the band allows and which a null effect does not
+    suffer. As in Wood's (2013) test, they are a little more than the effective degrees of freedom.
+    """
+    solution, coding = means.solution, means.schema.coding
+    mean, terms = solution.model.mean, [each.name for each in coding.terms if each.waves]
+    ridge = mean.ridges[terms.index(term.name)]
+    own = np.arange(ridge.first - 1, ridge.first + ridge.count) - len(mean.ridge)
+    (beta, plain), error = solution.on_basis.views, solution.calibration.error.views[1]
+    precision = np.linalg.inv(plain[0][np.ix_(own, own)])
+    covariance = precision @ error[0][np.ix_(own, own)] @ precision - np.diag(mean.ridge[own])
+    k = min(2 + int(np.ceil(ridge.edf)), len(own))
+    scores, covariance = (precision @ beta[0, own, 0])[:k], covariance[:k, :k]
+    # A covariate with few distinct values has as few directions.
+    sd = np.sqrt(precision.diagonal()[:k])
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    seen = values > _UNSEEN * values[-1]
+    statistic = float(np.mean((scores / sd @ vectors[:, seen]) ** 2 / values[seen]))
+    k, freedom = int(seen.sum()), _Along(means, term).freedom
+    return statistic, k, freedom, float(fdtrc(k, freedom, statistic))
+
+
 @dataclass(frozen=True)
 class _Along:
     """Answers for the one function whose points are the covariate's values, on the unit scale."""
@@ -52,10 +78,14 @@ class _Along:
         found = self.means.estimator.distribution(each, joint, calibrate)
         if not isinstance(found, Student):
             return found.mapped(lambda values: values.swapaxes(-1, -2))
-        typical = Query(anywhere, self._loadings(np.linspace(0, 1, 9), 0))
-        freedom = self.means.estimator.distribution(typical, False, calibrate)
-        assert isinstance(freedom, Student)
-        return Student(found.estimate.T, found.spread, np.median(freedom.freedom, keepdims=True))
+        freedom = self.freedom if calibrate else np.inf
+        return Student(found.estimate.T, found.spread, np.array([freedom]))
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom that are typical of the covariate's range."""
+        loadings = self._loadings(np.linspace(0, 1, 9), 0)
+        return float(np.median(self.means.solution.calibration.freedom(loadings)))
 
     def _loadings(self, u: Floats, deriv: int) -> Floats:
         if deriv:

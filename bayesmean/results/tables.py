@@ -10,6 +10,17 @@ _TAKEN = {"t", "group", "draw", "chain", "estimate", "sd", "lower", "upper", "p_
 _TAKEN |= {"start", "end", "time", "height", "point", "curve", "component"}
 
 
+class Value(xr.DataArray):  # type: ignore[no-untyped-call]
+    """A DataArray whose `to_dataframe` makes one row of a single number."""
+
+    __slots__ = ()
+
+    def to_dataframe(
+        self, name: Hashable | None = None, dim_order: Sequence[Hashable] | None = None
+    ) -> pd.DataFrame:
+        return Table.of(self.to_dataset(name=name or self.name)).to_dataframe(dim_order)
+
+
 class Table(xr.Dataset):  # type: ignore[no-untyped-call]
     """A Dataset whose `to_dataframe` has one row for each value of its first variable.
 
@@ -21,6 +32,10 @@ class Table(xr.Dataset):  # type: ignore[no-untyped-call]
     @classmethod
     def of(cls, dataset: xr.Dataset) -> "Table":
         return cls(dataset.data_vars, dataset.coords, dataset.attrs)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Value(found) if isinstance(found, xr.DataArray) and not found.ndim else found
 
     def to_dataframe(self, dim_order: Sequence[Hashable] | None = None) -> pd.DataFrame:
         dims = [set(values.dims) for values in self.data_vars.values()] or [set(self.dims)]
@@ -53,7 +68,7 @@ def square(matrix: Any, diagonal: xr.DataArray, long_name: str) -> xr.DataArray:
     """A matrix labelled like its diagonal, with a twin ending in ``_other`` for each label."""
     other = diagonal.rename({name: f"{name}_other" for name in {*diagonal.dims, *diagonal.coords}})
     values = matrix.reshape(diagonal.shape * 2)
-    found = xr.DataArray(values, dims=diagonal.dims + other.dims, name=diagonal.name)
+    found = type(diagonal)(values, dims=diagonal.dims + other.dims, name=diagonal.name)
     return (
         found.assign_coords(diagonal.coords)
         .assign_coords(other.coords)

@@ -71,3 +71,18 @@ def test_the_two_kinds_of_curve_point_to_each_other(fit, table):
         fit.effect("dose")
     with pytest.raises(ValueError, match="needs numbers"):
         bm.fit(table.astype({"arm": "category"}), **COLUMNS, covariates=[bm.nonlinear("arm")])
+
+
+def test_two_distinct_values_are_tested_as_a_line(table):
+    curved, straight = (
+        bm.fit(table, **COLUMNS, covariates=[arm]).test() for arm in (bm.nonlinear("arm"), "arm")
+    )
+    pd.testing.assert_frame_equal(curved, straight, rtol=0.03)
+
+
+def test_single_numbers_and_components_make_tidy_tables(fit):
+    row = fit.effect("age").mean(50).to_dataframe()
+    assert row.to_dict("records") == [{"t": 50, "estimate": fit.effect("age").mean([50]).item()}]
+    assert fit.covariance(2).to_dataframe().shape == (1, 3)
+    assert set(fit.components(2).to_dataframe().index.names) == {"component", "t"}
+    assert fit.predict(between=(1, 2))["t"].values[[0, -1]].tolist() == [1, 2]

@@ -18,7 +18,7 @@ from bayesmean.results.estimand import MOST_JOINT
 from bayesmean.results.grid import Grid
 from bayesmean.results.record import Record
 from bayesmean.results.singles.levels import LevelUnits, level_names, level_of, seen_moments
-from bayesmean.results.tables import coordinates, square
+from bayesmean.results.tables import Table, coordinates, square
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,7 +80,8 @@ def components(fit: Record, k: int | None, level: str | None) -> xr.Dataset:
             scores = question.units(kept.each_curve(), Asked(index, units.numbers, None))
     dims, sd = ("curve", "component"), np.sqrt(scores.variance.clip(0))
     found = found.assign_coords(coordinates({"curve": labels}))
-    return found.assign(score=(dims, scores.estimate * fit.scale), score_sd=(dims, sd * fit.scale))
+    found = found.assign(score=(dims, scores.estimate * fit.scale), score_sd=(dims, sd * fit.scale))
+    return Table.of(found)
 
 
 def plot_components(fit: Record, k: int | None, ax: "Axes | None", level: str | None) -> "Axes":
