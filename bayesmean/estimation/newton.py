@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 1.25
+_DEEPEST_CUT = 0.95  # the share of a variance, beyond which a step in its log is not stretched more
 _FLAT = 1e-4  # added to the curvature, so that the search does not drift along a plateau
 _TOUCHING = 1e-6  # a distance from a bound that leaves no room for a step
 _NEGLIGIBLE = 0.1  # a gain in deviance that rounding may hide, and that moves no band
@@ -44,6 +45,7 @@ def minimise(
     bounds: Floats,
     tolerance: float,
     longest: float = _LONGEST_STEP,
+    log_sds: Bools | bool = False,
 ) -> Point[T]:
     """Descend until a full step is expected to gain less than ``tolerance``.
 
@@ -51,6 +53,8 @@ def minimise(
         objective: may raise LinAlgError, which marks a step as too long.
         bounds: (2, p) lower and upper. Equal bounds hold a coordinate fixed.
         longest: how far one step may go in any direction.
+        log_sds: which coordinates are logs of sds. One that is too large takes Fisher's scoring
+            step in its variance, since no such step in its log is longer than a half.
     """
     low, high = bounds
     point = start if isinstance(start, Point) else objective(start.clip(low, high))
@@ -65,8 +69,9 @@ def minimise(
             step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
         if gain < tolerance or np.abs(gradient[free]).max() < _FLAT / 10:  # or on a plateau
             return point
+        cut = (-2 * step * (log_sds & (gradient > 0))).clip(1e-12, _DEEPEST_CUT)
         try:
-            trial = objective((x + step).clip(low, high))
+            trial = objective((x - step * np.log1p(-cut) / cut).clip(low, high))
         except LinAlgError:
             trial = point
         shorter = min(reach, float(np.linalg.norm(step)))

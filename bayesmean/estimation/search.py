@@ -12,7 +12,6 @@ from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Derivatives, Likelihood
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.estimation.newton import ConvergenceError, Point, minimise
-from bayesmean.estimation.one_lam import best_multiple
 
 #: A point's x holds the parameters of V, from log sigma on.
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
@@ -52,25 +51,20 @@ def evaluate(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Optimu
 def _climb(
     likelihood: Likelihood, prior: Floats | float, start: Floats, tolerance: float
 ) -> Optimum:
-    limits = likelihood.hyper.bounds[:, likelihood.hyper.sigma :]
-    return minimise(partial(evaluate, likelihood, prior), start, limits, tolerance)
+    hyper, objective = likelihood.hyper, partial(evaluate, likelihood, prior)
+    log_sds = np.array([p.family.startswith("Half") for p in hyper.parameters[hyper.sigma :]])
+    return minimise(objective, start, hyper.bounds[:, hyper.sigma :], tolerance, log_sds=log_sds)
 
 
 def _start(likelihood: Likelihood, prior: Floats | float) -> Floats:
     """Where there are many batches, the optimum for the first of them."""
+    guess = likelihood.hyper.start[likelihood.hyper.sigma :]
     if len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent:
         first = likelihood.batches.first()
         part = replace(likelihood, batches=first, size=first.map(_readings).total())
         with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            return _climb(part, prior, _guess(part, prior), _ROUGHLY).x
-    return _guess(likelihood, prior)
-
-
-def _guess(likelihood: Likelihood, prior: Floats | float) -> Floats:
-    """The table's starting values, with the noise shrunk to what the effects leave."""
-    x = likelihood.hyper.start[likelihood.hyper.sigma :]
-    x[0] += np.log(best_multiple(likelihood.at(theta_at(likelihood, prior, x)))) / 2
-    return x
+            return _climb(part, prior, guess, _ROUGHLY).x
+    return guess
 
 
 def _readings(batch: BatchMatrices) -> float:
