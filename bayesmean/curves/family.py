@@ -263,7 +263,7 @@ class _Version:
         if matrices := self.family.members.fitted:
             for level, step in enumerate(self.state.posteriors(matrices)[0].steps):
                 (count, width, _), q = step.products.moment.shape, step.q
-                none = np.zeros((len(step.products.gram), width - q, width - q))
+                none = np.zeros((1 + step.kinds.parents.max(), width - q, width - q))
                 offset, by_kind = step.backward(np.zeros((count, width - q, 1)), none)
                 covariance = step.kinds.for_each(by_kind)
                 gain = step.forward(np.tile(np.eye(width, q), (count, 1, 1))).mT

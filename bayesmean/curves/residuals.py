@@ -118,7 +118,8 @@ def _compressed(
         gain, own = gains[kept[b] : kept[b + 1]], white[entries[b] : entries[b + 1]]
         between = basis.interpolation(design.t)
         of_mean = layout.in_view.expand(layout.loadings(design), basis.values(design.t))
-        rows = np.hstack([between @ layout.shared_columns(basis.sites), of_mean])
+        level = None if design.crossed is None else design.crossed[:1].repeat(len(at_sites))
+        rows = np.hstack([between @ layout.shared_columns(basis.sites, level), of_mean])
         mean, shared = np.hsplit(rows @ apart[view], 2)
         effect = between @ (gain.T @ own.reshape(len(gain), -1))
         rows -= between @ (gain.T @ seen[kept[b] : kept[b + 1]])

@@ -1,10 +1,11 @@
 """Dividing curves into batches of work."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from bayesmean._types import Bools, Floats, Ints
@@ -20,6 +21,7 @@ _OF_EACH_GROUP = 200  # readings in a batch, which has a matrix of sums for each
 _LARGE = 200  # times in a panel that is worth a thread of its own
 _MOST_PANELS = 2000  # each costs a few calls in Python
 WORTH_SHARING = 200  # multiplications that a panel must save, to make up for those calls
+_LEAST_POOLED = 5_000  # the same for a design that clusters share, which gets a part of its own
 PANEL_VALUES = 1_000_000  # in a batch that keeps a column for each curve
 
 
@@ -46,8 +48,9 @@ def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> 
         return InMemory(apart)
     curves = Curves.join([part for part in found if isinstance(part, Curves)])
     pooled = frame.cluster_labels and not (each_curve or frame.schema.surveyed)
-    distinct = curves.take(designs(curves)[0]) if pooled else curves
-    count = 2 * int(np.ceil(work(distinct) / _WORK / 2 - 0.2))
+    linear = frame.schema.family == "gaussian"
+    total = Pools.of(curves, linear).work if pooled else _pairs(curves.sizes, linear)
+    count = 2 * int(np.ceil(total / _WORK / 2 - 0.2))
     if not each_curve:  # single readings are too little work to share out
         groups = 1 if frame.schema.levels is None else len(frame.schema.levels)
         most = np.clip(frame.size // groups // _OF_EACH_GROUP, 2, _MOST_BATCHES)
@@ -56,6 +59,53 @@ def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> 
         return InMemory([[*apart[0], curves]] if len(apart) == 1 else [[curves], *apart])
     dealt = InMemory[Ints](deal(curves, count)).map(curves.take)
     return InMemory([[piece] for piece in dealt.gather()] + apart)
+
+
+@dataclass(frozen=True)
+class Pools:
+    """How curves in clusters are condensed.
+
+    Attributes:
+        design: (n,) a number for each curve's design, if enough curves have it; otherwise -1.
+        kind: (n,) a number for its design and its innermost cluster.
+        varying: (p,) the covariates that differ between curves of one kind.
+        work: about how many pairs of readings that leaves.
+    """
+
+    design: Ints
+    kind: Ints
+    varying: Bools
+    work: int
+
+    @staticmethod
+    def of(curves: Curves, linear: bool) -> "Pools":
+        """Covariates that are constant along each curve are part of a design, unless the mean is
+        ``linear`` in them and leaving them out leaves less work."""
+        x, firsts = curves.design.x, curves.starts[:-1]
+        steady = (x == x[firsts].repeat(curves.sizes, axis=0)).all(axis=0)
+        choices = [steady & False, steady][: 1 + (linear and steady.any())]
+        return min(
+            (Pools._without(curves, out, linear) for out in choices), key=lambda found: found.work
+        )
+
+    @staticmethod
+    def _without(curves: Curves, out: Bools, linear: bool) -> "Pools":
+        x, sizes = curves.design.x[curves.starts[:-1]], curves.sizes
+        keys = design_keys(replace(curves.design, x=curves.design.x[:, ~out]), sizes)
+        (example, kind, _), (one, design, counts) = designs(curves, keys), _distinct(keys)
+        worth = worth_sharing((counts - 1) * sizes[one] ** 2, sizes, _LEAST_POOLED)
+        varying, pooled = out & (x != x[example[kind]]).any(axis=0), worth[design]
+        if out.any():
+            blocks = np.append(
+                sizes[~pooled], sizes[example[pooled[example]]].repeat(1 + varying.sum())
+            )
+            total = _pairs(blocks, linear)
+        else:  # clusters share a design's factorisation, and each adds a column to it
+            own, shared = example[~pooled[example]], example[pooled[example]]
+            total = _pairs(np.append(sizes[own], sizes[one[worth]]), linear) + 3 * int(
+                sizes[shared].sum()
+            )
+        return Pools(np.where(pooled, design, -1), kind, varying, total)
 
 
 def deal(curves: Curves, count: int) -> list[Ints]:
@@ -83,8 +133,13 @@ def bounded(part: Part) -> Iterator[Part]:
 
 
 def work(curves: Curves) -> int:
-    """About how many pairs of readings the solver handles for these curves."""
+    """About how many pairs of readings are handled in answers for these curves."""
     return int(curves.sizes @ (curves.sizes.clip(max=64) + 3))
+
+
+def _pairs(sizes: Ints, linear: bool) -> int:
+    """The same in a fit. It compresses long curves, and under a link to fewer rows."""
+    return int((np.where(sizes > 64, 64 if linear else 32, sizes) ** 2 + 3 * sizes).sum())
 
 
 def taken_apart(lone: Curves) -> Curves:
@@ -112,11 +167,15 @@ def worth_sharing(saving: Floats | Ints, sizes: Ints, least: int = WORTH_SHARING
     return np.asarray(saving >= max(least, (sizes**2).sum() / _MOST_PANELS))
 
 
-def designs(curves: Curves) -> tuple[Ints, Ints, Ints]:
+def designs(curves: Curves, keys: NDArray[np.uint64] | None = None) -> tuple[Ints, Ints, Ints]:
     """A curve of each distinct design, cluster and stratum; each one's number; and the counts."""
-    keys = design_keys(curves.design, curves.sizes)
+    keys = design_keys(curves.design, curves.sizes) if keys is None else keys
     if units := curves.units:
-        keys += fingerprint([units.stratum * 1.0, *units.clusters.T[-1:] * 1.0])
+        keys = keys + fingerprint([units.stratum * 1.0, *units.clusters.T[-1:] * 1.0])
+    return _distinct(keys)
+
+
+def _distinct(keys: NDArray[np.uint64]) -> tuple[Ints, Ints, Ints]:
     return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
@@ -141,9 +200,14 @@ def panel_of(curves: Curves, members: Ints) -> Panel:
 def fingerprint(columns: Sequence[Floats]) -> NDArray[np.uint64]:
     """A well-mixed 64-bit hash of each row of these columns."""
     mixed = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in [*columns, np.ones(1)]:
-        mixed += column.view(np.uint64)
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(29)
+    for column in [*columns, np.ones(len(mixed))]:
+        _mix(mixed, np.require(column, requirements=["C", "W"]).view(np.uint64))
     return mixed
+
+
+@njit(cache=True, nogil=True)
+def _mix(mixed: NDArray[np.uint64], column: NDArray[np.uint64]) -> None:
+    for i in range(len(mixed)):
+        x = mixed[i] + column[i]
+        x = (x ^ x >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed[i] = x ^ x >> np.uint64(29)

@@ -6,17 +6,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import helmert, lapack
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.batches import design_keys, designs, panel_of, worth_sharing
+from bayesmean.data.batches import Pools, design_keys, designs, panel_of
 from bayesmean.data.curves import Curves, Design, Panel, Part, Units, entry_columns, offsets, ranges
 from bayesmean.data.partitions import InMemory
+from bayesmean.linalg.ragged import Ragged
 
 _SLICE = 4_000_000  # values read from a matrix at a time
 _MOST_SLICES = 8  # of a matrix, shared out among threads
-#: Multiplications that sharing a design between clusters must save, to pay for a part of its own.
-_LEAST_POOLED = 5_000
 
 
 @dataclass(frozen=True)
@@ -100,6 +99,13 @@ class Blocks:
         """(b,) the group of each block's first row."""
         return self.design.group[offsets(self.sizes)[:-1]]
 
+    def crossed_levels(self) -> Ints:
+        """(b,) the crossed level of each block; -1 where it has several."""
+        crossed, starts = self.design.crossed, offsets(self.sizes)[:-1]
+        assert crossed is not None
+        lowest = np.minimum.reduceat(crossed, starts)
+        return np.where(np.maximum.reduceat(crossed, starts) == lowest, lowest, -1)
+
     def pooled_designs(self) -> Ints:
         """(b,) a number for the design of each block that keeps no single curve; otherwise -1."""
         pooled, out = np.flatnonzero(self.ids[offsets(self.widths)[:-1]] < 0), 0 * self.sizes - 1
@@ -124,10 +130,13 @@ class Blocks:
             yield self.design[rows[b] : rows[b + 1]], y
 
 
-def gather(parts: Sequence[Part], standard: Standard, each_curve: bool = False) -> Blocks:
+def gather(
+    parts: Sequence[Part], standard: Standard, each_curve: bool = False, linear: bool = True
+) -> Blocks:
     """Gather parts into blocks.
 
-    With ``each_curve``, every curve keeps a column of its own, and no sampling weight.
+    With ``each_curve``, every curve keeps a column of its own, and no sampling weight. Only if the
+    mean is ``linear`` in the covariates can curves that differ in those be condensed together.
     """
     pieces = []
     for part in parts:
@@ -136,7 +145,9 @@ def gather(parts: Sequence[Part], standard: Standard, each_curve: bool = False) 
         elif part.units and (standard.weighted and not each_curve):
             pieces.append(_by_kind(part, standard, weighted=True))
         elif part.units and part.units.clusters.size and not standard.weighted:
-            pieces += _by_cluster(part, standard, each_curve)
+            pieces += (
+                [_by_kind(part, standard)] if each_curve else _by_cluster(part, standard, linear)
+            )
         else:
             pieces.append(_apart(standard.curves(part)))
     if len(pieces) == 1:
@@ -172,50 +183,64 @@ def _by_kind(curves: Curves, standard: Standard, weighted: bool = False) -> Bloc
     return Blocks(first.design, first.sizes, widths, counts, y, *columns, first.units)
 
 
-def _by_cluster(curves: Curves, standard: Standard, each_curve: bool) -> list[Blocks]:
+def _by_cluster(curves: Curves, standard: Standard, linear: bool) -> list[Blocks]:
     """The blocks of `_by_kind`, condensed for each design that many curves have."""
-    example, kind, counts = designs(curves)
-    examples = curves.take(example)
-    design = np.unique(design_keys(examples.design, examples.sizes), return_inverse=True)[1]
-    saving = (np.bincount(design, counts)[design] - 1) * examples.sizes**2
-    condensed = worth_sharing(saving, curves.sizes, least=_LEAST_POOLED) & (not each_curve)
+    pools = Pools.of(curves, linear)
     out = [
-        _pooled(curves, np.flatnonzero(design[kind] == each), kind, standard)
-        for each in np.unique(design[condensed])
+        _pooled(curves, np.flatnonzero(pools.design == each), pools, standard)
+        for each in np.unique(pools.design[pools.design >= 0])
     ]
-    rest = np.flatnonzero(~condensed[kind])
+    rest = np.flatnonzero(pools.design < 0)
     return [*out, _by_kind(curves.take(rest), standard)] if len(rest) else out
 
 
-def _pooled(curves: Curves, members: Ints, kind: Ints, standard: Standard) -> Blocks:
+def _pooled(curves: Curves, members: Ints, pools: Pools, standard: Standard) -> Blocks:
     """Curves of one design, as a block with the mean of each kind: those of one cluster.
 
-    Their scatter about those means is free of the clusters' effects, so the first block has a root
-    of all of it.
+    If p covariates vary within kinds, each has p + 1 blocks, whose covariates have the mean and the
+    scatter of its own, and whose readings lie on its regression on them. What is left is free of
+    the mean and the clusters' effects, so the first block has a root of all of it.
     """
-    members = members[np.argsort(kind[members], kind="stable")]
-    firsts, counts = np.unique(kind[members], return_index=True, return_counts=True)[1:]
-    y = standard.values(panel_of(curves, members).matrix)
-    means = np.add.reduceat(y, firsts) / counts[:, None]
-    gaps = y - means.repeat(counts, axis=0)
-    root = gram_root(gaps.T @ gaps, 1e-15)[0] if len(y) > len(means) else gaps[:0]
-    means *= np.sqrt(counts)[:, None]
-    y = np.concatenate([np.vstack([means[:1], root]).T.ravel(), means[1:].ravel()])
-    widths = np.append(1 + len(root), np.ones_like(counts[1:]))
-    multiplier = np.insert(np.sqrt(counts), 1, np.zeros(len(root)))
-    first, ids = standard.curves(curves.take(members[firsts])), np.full(len(multiplier), -1)
-    return Blocks(first.design, first.sizes, widths, counts * 1.0, y, multiplier, ids, first.units)
+    members = members[np.argsort(pools.kind[members], kind="stable")]
+    firsts, counts = np.unique(pools.kind[members], return_index=True, return_counts=True)[1:]
+    x, p = curves.design.x[curves.starts[members]][:, pools.varying], int(pools.varying.sum())
+    both = np.hstack([x, standard.values(panel_of(curves, members).matrix)])
+    means = np.add.reduceat(both, firsts) / counts[:, None]
+    gaps, spread = both - means.repeat(counts, axis=0), np.zeros((len(means), p, both.shape[1]))
+    if p:
+        moments = (Ragged.split(gaps[:, :p], counts).T @ Ragged.split(gaps, counts)).stacked()
+        values, vectors = np.linalg.eigh(moments.reshape(spread.shape)[..., :p])
+        values[values <= 1e-12 * values[:, -1:] + 1e-20] = np.inf
+        whitener = vectors / np.sqrt(values)[:, None]
+        spread = whitener.mT @ moments.reshape(spread.shape)
+        slopes = Ragged.split((whitener @ spread).reshape(-1, both.shape[1]), 0 * counts + p)
+        gaps = gaps - (Ragged.split(gaps[:, :p], counts) @ slopes).stacked()
+    gaps, shares = gaps[:, p:], (counts / (p + 1)).repeat(p + 1)
+    root = gram_root(gaps.T @ gaps) if len(gaps) > len(means) else gaps[:0]
+    corners = (helmert(p + 1).T @ spread).reshape(len(shares), -1)
+    x, y = np.hsplit(corners + np.sqrt(shares)[:, None] * means.repeat(p + 1, axis=0), [p])
+    y = np.concatenate([np.vstack([y[:1], root]).T.ravel(), y[1:].ravel()])
+    first = standard.curves(curves.take(members[firsts].repeat(p + 1)))
+    first.design.x[:, pools.varying] = (x / np.sqrt(shares)[:, None]).repeat(first.sizes, axis=0)
+    widths = np.append(1 + len(root), np.ones_like(first.sizes[1:]))
+    multiplier = np.insert(np.sqrt(shares), 1, np.zeros(len(root)))
+    ids = np.full(len(multiplier), -1)
+    return Blocks(first.design, first.sizes, widths, shares, y, multiplier, ids, first.units)
 
 
-def gram_root(gram: Floats, tolerance: float) -> tuple[Floats, Ints]:
-    """R of as few rows as the rank, with R' R = gram, and the columns on which it is triangular."""
-    scale = np.sqrt(gram.diagonal().clip(1e-300))
-    scaled = gram / scale / scale[:, None]
-    np.fill_diagonal(scaled, scaled.diagonal().round())  # or rounding would pick the first pivot
-    upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=tolerance)
-    root = np.empty((rank, len(gram)))
-    root[:, pivots - 1] = np.triu(upper[:rank])
-    return root * scale, pivots[:rank].astype(np.int64) - 1
+def unit_diagonal(grams: Floats) -> tuple[Floats, Floats]:
+    """(..., k, k) matrices over the roots of their diagonals, and those roots."""
+    scale, at = np.sqrt(grams.diagonal(0, -2, -1).clip(1e-300)), np.arange(grams.shape[-1])
+    scaled = grams / scale[..., None, :] / scale[..., None]
+    scaled[..., at, at] = scaled[..., at, at].round()  # or rounding would pick the first pivot
+    return scaled, scale
+
+
+def gram_root(gram: Floats) -> Floats:
+    """R of as few rows as the rank, with R' R = gram."""
+    scaled, scale = unit_diagonal(gram)
+    upper, pivots, rank, _ = lapack.dpstrf(np.asfortranarray(scaled, np.float64), tol=1e-15)
+    return np.asarray(np.triu(upper[:rank])[:, pivots.argsort()] * scale)
 
 
 def _shared(panel: Panel, standard: Standard, each_curve: bool) -> Blocks:
@@ -229,7 +254,7 @@ def _shared(panel: Panel, standard: Standard, each_curve: bool) -> Blocks:
         slices = InMemory[int](range(0, n, step)).map(partial(_moments, panel, origin, step))
         moments = slices.total()
         total, scatter = moments[0], moments[1:]
-        root = gram_root(scatter - np.outer(total, total / n), 1e-15)[0] / standard.scale
+        root = gram_root(scatter - np.outer(total, total / n)) / standard.scale
         y = np.column_stack([np.sqrt(n) * standard.values(origin + total / n), root.T])
         multiplier, ids = np.r_[np.sqrt(n), np.zeros(len(root))], np.full(y.shape[1], -1)
     sizes, widths, counts = (np.array([x]) for x in (m, y.shape[1], 1.0 * n))

@@ -79,13 +79,14 @@ class EffectBlocks:
         return np.array([*of_entries.tolist(), *of_processes]), of_polynomial
 
     def moves(self, alpha: Ragged) -> list[Floats]:
-        """Columns that together are the (entries, p) dC @ alpha, for (m, k) blocks alpha."""
-        z, slopes, columns = self.design.features, self.effect.polynomial_slopes, []
-        if count := len(slopes):
-            moved = (alpha.T @ z).stacked() @ slopes.reshape(-1, z.columns[0]).T
-            by_column = Ragged(moved, alpha.columns * count, z.columns)
-            columns.append((z @ by_column.T).data.reshape(-1, count))
-        return columns + [times * (slope @ alpha).data for times, slope in self._slopes]
+        """(entries,) dC @ alpha in each parameter of the processes, for (m, k) blocks alpha."""
+        return [times * (slope @ alpha).data for times, slope in self._slopes]
+
+    def slopes(self) -> Floats:
+        """(p, m, m) dC in every parameter, where there is a single block."""
+        z = self.design.features.stacked()
+        own = [times * slope.stacked()[None] for times, slope in self._slopes]
+        return np.concatenate([z @ self.effect.polynomial_slopes @ z.T, *own])
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

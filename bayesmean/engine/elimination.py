@@ -17,16 +17,17 @@ from operator import add
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import block_diag
+from numba import njit
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.engine.effects import EffectBlocks, EffectDesign
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.kinds import Kinds
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.matrices import BatchMatrices
-from bayesmean.engine.sums import CrossProducts, Gradient, by_parent
-from bayesmean.linalg.ragged import Ragged, inverse_roots
+from bayesmean.engine.sums import CrossProducts, Gradient, by_parent, products_by_parent
+from bayesmean.linalg.ragged import inverse_roots
+from bayesmean.linalg.rows import DenseRows
 from bayesmean.model.effects import EffectCovariance
 from bayesmean.model.hyperparameters import Variances
 
@@ -36,25 +37,19 @@ T = TypeVar("T")
 class SharedEffect:
     """G at one theta, with a root of it. A crossed factor has a copy for each of its levels."""
 
-    def __init__(self, effect: EffectCovariance, sites: Floats, copies: int = 1) -> None:
-        design = EffectDesign.of(effect.effect, effect.space, sites, np.array([len(sites)]))
-        self.blocks, self.sites, self.copies = EffectBlocks(design, effect), len(sites), copies
-        values, vectors = np.linalg.eigh(
-            self.blocks.covariance.data.reshape(len(sites), len(sites))
-        )
-        self.root = np.kron(np.eye(copies), vectors * np.sqrt(values.clip(0)))
+    def __init__(self, effect: EffectCovariance, design: EffectDesign, width: int) -> None:
+        self.blocks, self.sites = EffectBlocks(design, effect), len(design.sites)
+        self.copies = width // self.sites if width else 1
+        values, vectors = np.linalg.eigh(self.blocks.covariance.data.reshape((self.sites,) * 2))
+        root = vectors * np.sqrt(values.clip(0))
+        self.root = np.kron(np.eye(self.copies), root) if self.copies > 1 else root
 
     @staticmethod
     def all_of(layout: Layout, variances: Variances) -> list["SharedEffect"]:
         """One for each of `Model.shared`."""
-        none = layout.basis.knots[:0]
-        sites = layout.shared_basis.sites if layout.shared_basis else none
-        return [
-            SharedEffect(effect, sites, width // len(sites))
-            if width
-            else SharedEffect(effect, none)
-            for effect, width in zip(variances.shared, layout.shared_widths, strict=True)
-        ]
+        return list(
+            map(SharedEffect, variances.shared, layout.shared_designs, layout.shared_widths)
+        )
 
 
 class Elimination:
@@ -63,7 +58,7 @@ class Elimination:
     Every A and every covariance that it takes or gives is for a kind, and all else for a cluster.
 
     Attributes:
-        left: the sums without the clusters' own effects.
+        moment, logdet: b and log|V| without the clusters' own effects.
     """
 
     def __init__(
@@ -75,26 +70,40 @@ class Elimination:
         whitener = inverse_roots(root.T @ own @ root + np.eye(self.q))[0]
         logdets = -2 * np.log(np.diagonal(whitener, axis1=1, axis2=2)).sum(axis=1)
         half, self.logdets = whitener @ root.T, self.kinds.for_each(logdets)
-        self._inverse, explained = half.mT @ half, half @ edge
-        self._gain = half.mT @ explained
-        rest = gram[:, self.q :, self.q :] - explained.mT @ explained
-        logdet = products.logdet + float(self.logdets.sum())
-        self.left = CrossProducts(rest, self.forward(products.moment), logdet)
+        self._inverse, self._explained = half.mT @ half, half @ edge
+        self._gain = half.mT @ self._explained
+        self.moment = self.forward(products.moment)
+        self.logdet = products.logdet + float(self.logdets.sum())
+
+    @property
+    def remaining(self) -> Floats:
+        """A without the clusters' own effects."""
+        rest = self._explained.mT @ self._explained
+        return np.subtract(self.products.gram[:, self.q :, self.q :], rest, out=rest)
 
     @property
     def reduced(self) -> CrossProducts:
-        """`left`, with an A for every cluster."""
-        return replace(self.left, gram=self.kinds.for_each(self.left.gram))
+        """The sums without those effects, with an A for every cluster."""
+        return CrossProducts(self.kinds.for_each(self.remaining), self.moment, self.logdet)
+
+    def of_parents(self, count: int) -> Floats:
+        """The sum of that A within a parent of each of so many kinds."""
+        parents, siblings, q = self.kinds.parents, self.kinds.siblings, self.q
+        total = by_parent(self.products.gram, parents, count, siblings)[:, q:, q:]
+        explained = self._explained * np.sqrt(siblings)[:, None, None]
+        return np.asarray(total - products_by_parent(explained, explained, parents, count))
 
     def forward(self, right: Floats) -> Floats:
         """What is left of (C, w, c) products with Q, once the effects have taken their share."""
         return np.asarray(right[:, self.q :] - self.kinds.times(self._gain.mT, right[:, : self.q]))
 
     def backward(self, beta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-        """The posterior of each cluster's effect with what remains, from that of what remains."""
-        edge = -self._gain @ covariance
-        first = np.concatenate([self._inverse - edge @ self._gain.mT, edge], axis=2)
-        whole = np.concatenate([first, np.concatenate([edge.mT, covariance], axis=2)], axis=1)
+        """The posterior of each cluster's effect with what remains, from that of what remains.
+
+        The covariance is that of each kind of parent.
+        """
+        gain, parents = np.ascontiguousarray(self._gain), self.kinds.parents
+        whole = _bordered(self._inverse, gain, np.ascontiguousarray(covariance), parents)
         return self.expectations(beta), whole
 
     def expectations(self, beta: Floats) -> Floats:
@@ -109,35 +118,54 @@ class Elimination:
         return float(np.vdot(scores, beta[:, : self.q])), scores
 
     def extend(
-        self, found: Gradient, beta: Floats, covariance: Floats, curvature: bool
+        self, found: Gradient, beta: Floats, covariance: Floats, curvature: bool, count: int = 1
     ) -> Gradient:
-        """The gradient with this level's parameters added, given the result of `backward`."""
-        if not self.q:
-            return found
-        effect, kinds, rows = self.effect, self.kinds, self.products.gram[:, : self.q]
-        penalty, scores = self.penalty(beta)
-        w = np.tensordot(kinds.counts, rows[:, :, : self.q] - rows @ covariance @ rows.mT, 1)
-        w -= scores[..., 0].T @ scores[..., 0]
-        w = np.trace(w.reshape((effect.copies, effect.sites) * 2), axis1=0, axis2=2)
-        own, of_polynomial = effect.blocks.gradient(w.ravel())
-        quadratic, gradient = found.quadratic + penalty, np.concatenate([found.gradient, own])
+        """The gradient with this level's parameters added, and ``cross`` summed in so many parents.
+
+        ``beta`` is the result of `backward`, and ``covariance`` what that was given.
+        """
+        effect, kinds, q = self.effect, self.kinds, self.q
+        if not q:
+            return (
+                replace(found, cross=by_parent(found.cross, kinds.within, count))
+                if curvature
+                else found
+            )
+        (penalty, scores), rows = self.penalty(beta), self.products.gram[:, :q]
+        own = rows[:, :, :q]
+        edge = rows[:, :, q:] - own @ self._gain  # Z' V^-1 X
+        by_parent_kind = DenseRows(
+            edge.reshape(-1, edge.shape[2]),
+            q * np.bincount(kinds.parents, minlength=len(covariance)),
+        )
+        w = (
+            own
+            - own @ self._inverse @ own
+            - by_parent_kind.times(covariance).reshape(edge.shape) @ edge.mT
+        )
+        w = (kinds.counts @ w.reshape(len(w), -1)).reshape(q, q) - scores[..., 0].T @ scores[..., 0]
+        w = w.reshape((effect.copies, effect.sites) * 2).trace(axis1=0, axis2=2)
+        added, of_polynomial = effect.blocks.gradient(w.ravel())
+        quadratic, gradient = found.quadratic + penalty, np.concatenate([found.gradient, added])
         if not curvature:
             return replace(found, quadratic=quadratic, gradient=gradient)
 
-        alpha = Ragged.split(scores.reshape(-1, effect.sites).T, np.array([effect.sites]))
-        moves = np.column_stack(effect.blocks.moves(alpha)).reshape(effect.sites, -1, len(own))
-        moves = moves.transpose(1, 0, 2).reshape(len(scores), self.q, len(own))
-        cross = np.concatenate([found.cross, kinds.times(rows.mT, moves)], axis=2)
-        inner, count = np.ascontiguousarray(cross[:, : self.q]), len(gradient)
-        flat, taken = inner.reshape(-1, count), kinds.times(self._inverse, inner).reshape(-1, count)
-        information = np.pad(found.information, (0, len(own)))
-        information[-len(own) :] = moves.reshape(-1, len(own)).T @ flat
-        information[:, -len(own) :] = information[-len(own) :].T
-        information -= flat.T @ taken
-        second = block_diag(
-            found.second, effect.blocks.effect.second_derivatives(own, of_polynomial)
+        p, old, new = len(gradient), slice(len(found.gradient)), slice(len(found.gradient), None)
+        moves = scores.reshape(-1, effect.sites) @ effect.blocks.slopes().T.reshape(
+            effect.sites, -1
         )
-        return Gradient(quadratic, gradient, information, self.forward(cross), second)
+        moves = moves.reshape(len(scores), q, -1)
+        inner = np.concatenate([found.cross[:, :q], kinds.times(own, moves)], axis=2)
+        flat, (information, second) = inner.reshape(-1, p), np.zeros((2, p, p))
+        information[old, old], second[old, old] = found.information, found.second
+        information[new] = moves.reshape(len(flat), -1).T @ flat
+        information[:, new] = information[new].T
+        information -= flat.T @ kinds.times(self._inverse, inner).reshape(-1, p)
+        second[new, new] = effect.blocks.effect.second_derivatives(added, of_polynomial)
+        cross = by_parent(found.cross, kinds.within, count)[:, q:]
+        cross = cross - kinds.summed(self._gain, found.cross[:, :q], count)
+        cross = np.concatenate([cross, kinds.summed(edge, moves, count)], axis=2)
+        return Gradient(quadratic, gradient, information, cross, second)
 
 
 class FactoredBatch:
@@ -192,23 +220,45 @@ class FactoredBatch:
         posteriors = self._by_kind(beta, covariance)
         found = self.total(lambda part: part.gradient(*posteriors[0], curvature, self._innermost))
         for level, step in enumerate(self.steps):
-            found = step.extend(found, *posteriors[level], curvature)
-            if curvature:
-                found = replace(found, cross=self.to_parents(level, found.cross))
+            (own, _), (above, given) = posteriors[level : level + 2]
+            found = step.extend(found, own, given, curvature, len(above))
         return found
 
     def _by_kind(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
         """`posteriors`, with one covariance for each kind of cluster."""
         out = [(beta, covariance)]
         for step, parents in zip(self.steps[::-1], self.matrices.parents[::-1], strict=True):
-            out.insert(0, step.backward(out[0][0][parents], out[0][1][step.kinds.parents]))
+            out.insert(0, step.backward(out[0][0][parents], out[0][1]))
         return out
 
     def _above(self, steps: list[Elimination]) -> CrossProducts:
         """The sums of the level that follows these steps."""
         if not steps:
             return self.total(lambda part: part.cross_products(self._innermost))
-        kinds, left, above = steps[-1].kinds, steps[-1].left, self.matrices.kinds[len(steps) :]
-        count = len(above[0].counts) if above else self.matrices.layout.views
-        gram = by_parent(left.gram * kinds.siblings[:, None, None], kinds.parents, count)
-        return CrossProducts(gram, self.to_parents(len(steps) - 1, left.moment), left.logdet)
+        step, above = steps[-1], self.matrices.kinds[len(steps) :]
+        gram = step.of_parents(len(above[0].counts) if above else self.matrices.layout.views)
+        return CrossProducts(gram, self.to_parents(len(steps) - 1, step.moment), step.logdet)
+
+
+@njit(cache=True, nogil=True)
+def _bordered(inverse: Floats, gain: Floats, covariance: Floats, parents: Ints) -> Floats:
+    """[[H^-1 + T P T', -T P], [-P T', P]] for each kind, with the P of its parent."""
+    count, q, k = gain.shape
+    out, edge, corner = np.empty((count, q + k, q + k)), np.empty((q, k)), np.empty((q, q))
+    for c in range(count):
+        own, given = out[c], covariance[parents[c]]
+        if q:
+            np.dot(gain[c], given, edge)
+            np.dot(edge, gain[c].T, corner)
+        for i in range(q):
+            for j in range(q):
+                own[i, j] = inverse[c, i, j] + corner[i, j]
+            for j in range(k):
+                own[i, q + j] = -edge[i, j]
+        for i in range(k):
+            for j in range(q):
+                own[q + i, j] = -edge[j, i]
+            target, source = own[q + i, q:], given[i]
+            for j in range(k):
+                target[j] = source[j]
+    return out

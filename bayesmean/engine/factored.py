@@ -43,7 +43,7 @@ class Factored:
     def cross_products(self, kinds: Kinds | None = None) -> CrossProducts:
         """Given the kinds of the views, A is for one of each kind."""
         matrices = self.matrices
-        gram = matrices.gram(self.precision, kinds.examples if kinds else slice(None))
+        gram = matrices.gram(self.precision, kinds)
         moment = matrices.collect((self.precision @ matrices.y).data[:, None])
         logdet = float(self.logdets.dot(matrices.blocks.counts))
         return CrossProducts(gram, moment, logdet)
@@ -93,14 +93,33 @@ class Factored:
         if not curvature:
             return Gradient(quadratic, gradient, NOT_ASKED, NOT_ASKED, NOT_ASKED)
 
+        information, cross = self._information(alpha)
+        information[0, 0] += 4 * self.set_aside
+        second = np.zeros_like(information)
+        second[0, 0] = 2 * of_noise
+        second[1:, 1:] = self.variances.curve.second_derivatives(of_effect, of_polynomial)
+        return Gradient(quadratic, gradient, information, cross, second)
+
+    def _information(self, alpha: Ragged) -> tuple[Floats, Floats]:
+        """q' Q q and X' Q q. The polynomial's q are Z dD Z' alpha, and are never written out."""
+        matrices, slopes = self.matrices, self.variances.curve.polynomial_slopes
         q = np.column_stack(
             [2 * matrices.per_entry(self.noise) * alpha.data, *self._effect.moves(alpha)]
         )
         weighted = self.precision @ Ragged(q, matrices.sizes, alpha.columns * q.shape[1])
-        weighted_q = weighted.data.reshape(q.shape)
-        information, second = q.T @ weighted_q, np.zeros((len(gradient), len(gradient)))
-        information[0, 0] += 4 * self.set_aside
-        second[0, 0] = 2 * of_noise
-        second[1:, 1:] = self.variances.curve.second_derivatives(of_effect, of_polynomial)
-        cross = matrices.collect(weighted_q)
-        return Gradient(quadratic, gradient, information, cross, second)
+        flat, (count, r, _) = weighted.data.reshape(q.shape), slopes.shape
+        information, cross = q.T @ flat, matrices.collect(flat)
+        if not count:
+            return information, cross
+
+        z, d = matrices.effect.features, slopes.reshape(count, -1)
+        qz, scores = self.precision @ z, alpha.T @ z
+        zqz, squares = (x.data.reshape(-1, r * r) for x in (z.T @ qz, scores.T @ scores))
+        own = d @ (zqz.T @ squares).reshape(r, r, r, r).swapaxes(1, 2).reshape(r * r, -1) @ d.T
+        edge = (weighted.T @ z).data.reshape(-1, q.shape[1] * r).T @ scores.stacked()
+        edge = edge.reshape(-1, r * r) @ d.T
+        moved = (scores.stacked() @ slopes.reshape(-1, r).T).reshape(-1, count, r)
+        whole = np.vstack([np.hstack([information, edge]), np.hstack([edge.T, own])])
+        order = [0, *range(q.shape[1], len(whole)), *range(1, q.shape[1])]
+        parts = cross[..., :1], matrices.collect_product(qz, moved), cross[..., 1:]
+        return whole[order][:, order], np.concatenate(parts, axis=2)

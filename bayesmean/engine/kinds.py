@@ -5,6 +5,7 @@ parents are of one kind. They then have the same posterior covariance too.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from numba import njit
 from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import fingerprint
 from bayesmean.data.curves import offsets
+from bayesmean.engine.sums import by_parent, products_by_parent
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Kinds:
         counts: (K,) how many there are.
         parents: (K,) the sorted kind of their parents, which for outermost clusters is their view.
         siblings: (K,) how many there are in one such parent.
+        within: (C,) the sorted number of each cluster's parent.
     """
 
     of: Ints
@@ -32,12 +35,13 @@ class Kinds:
     counts: Floats
     parents: Ints
     siblings: Floats
+    within: Ints
 
     @staticmethod
     def lone() -> "Kinds":
         """Of a single cluster."""
         first = np.zeros(1, dtype=np.int64)
-        return Kinds(first, first, np.ones(1), first, np.ones(1))
+        return Kinds(first, first, np.ones(1), first, np.ones(1), first)
 
     @staticmethod
     def by_level(contents: list[Floats], parents: list[Ints], views: int) -> list["Kinds"]:
@@ -59,7 +63,7 @@ class Kinds:
             if len(examples) == len(of):
                 of = examples = np.arange(len(of))
             above = of
-            out.append(Kinds(of, examples, counts * 1.0, parent[examples], siblings))
+            out.append(Kinds(of, examples, counts * 1.0, parent[examples], siblings, own))
         return out[::-1]
 
     def times(self, matrices: Floats, right: Floats) -> Floats:
@@ -67,6 +71,20 @@ class Kinds:
         if len(matrices) in (1, len(right)):
             return np.asarray(matrices @ right)
         return _times(np.ascontiguousarray(matrices), self.of, np.ascontiguousarray(right))
+
+    def summed(self, matrices: Floats, right: Floats, count: int) -> Floats:
+        """(count, a, c) the sum in each parent of (b, c) arrays, each times the transpose of the
+        (b, a) matrix of its kind."""
+        if len(matrices) == len(right):
+            return products_by_parent(matrices, right, self.within, count)
+        first, pair = self._pairs
+        sums = by_parent(right, pair, len(first))
+        return products_by_parent(matrices[self.of[first]], sums, self.within[first], count)
+
+    @cached_property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        """A cluster for each pair of a parent and a kind, and the pair of each cluster."""
+        return np.unique(self.within * len(self.counts) + self.of, True, True)[1:]
 
     def for_each(self, values: Floats) -> Floats:
         """(C, ...) from (K, ...)."""

@@ -14,7 +14,8 @@ import numpy as np
 from bayesmean._types import Floats, Ints
 from bayesmean.basis.basis import Basis
 from bayesmean.data.curves import Design
-from bayesmean.linalg.rows import DenseRows, MappedRows, Rows, SparseRows
+from bayesmean.engine.effects import EffectDesign
+from bayesmean.linalg.rows import DenseRows, MappedRows, PlacedRows, Rows, SparseRows
 from bayesmean.model.mean import Mean
 from bayesmean.model.model import Model
 
@@ -67,6 +68,13 @@ class Layout:
         widths = [sites if level.effect else 0 for level in self.model.levels[::-1]]
         return widths + [sites * self.crossed_levels] * bool(self.model.crossed)
 
+    @cached_property
+    def shared_designs(self) -> list[EffectDesign]:
+        """Those of the same effects, at their sites."""
+        sites = self.shared_basis.sites if self.shared_basis else self.basis.knots[:0]
+        used = [(x.effect, sites if x.effect else sites[:0]) for x in self.model.shared]
+        return [EffectDesign.of(x, self.model.mean.prior, t, np.array([len(t)])) for x, t in used]
+
     def loadings(self, design: Design) -> Floats:
         """(N, terms in a view) the loading of each at each reading."""
         if self.in_view.groups == 1:
@@ -84,16 +92,36 @@ class Layout:
             columns.append(DenseRows.of(z).repeated(members * 1.0).matrix)
         return np.hstack(columns)
 
+    def mean_rows(self, design: Design) -> Floats:
+        """(N, k) the mean's own columns."""
+        values = self.basis.local(design.t).times(self.basis.transform[None])
+        return self.in_view.expand(self.loadings(design), values)
+
+    def placed(
+        self, z: Floats, of_mean: Floats, sizes: Ints, view: Ints, level: Ints, views: int
+    ) -> PlacedRows:
+        """X for blocks that each have one crossed level, from one shared effect's columns."""
+        (*nested, crossed), sites = self.shared_widths, z.shape[1]
+        first = np.flatnonzero(np.diff(view * self.crossed_levels + level, prepend=-1))
+        matrix = np.hstack([np.tile(z, 1 + sum(nested) // sites), of_mean])
+        place = np.tile(np.arange(matrix.shape[1]), (len(first), 1))
+        place[:, sum(nested) : -self.width] += sites * level[first, None]
+        place[:, -self.width :] += crossed - sites
+        cells, size = DenseRows(matrix, np.add.reduceat(sizes, first)), int(place[0, -1]) + 1
+        return PlacedRows(cells, view[first], place.astype(np.uint32), views, size)
+
     def rows(self, design: Design, per_view: Ints, typical: float) -> Rows:
         """X for blocks of a typical size: dense where that is no larger than they are."""
-        mean, basis, local = self.in_view, self.basis, self.basis.local(design.t)
+        mean, basis = self.in_view, self.basis
         width = mean.splines * len(basis)
         small = width <= 2 * typical or self.size * width**2 <= _SMALL
-        if isinstance(local, DenseRows) or self.model.shared or small:
-            matrix = mean.expand(self.loadings(design), local.times(basis.transform[None]))
+        if self.model.shared or small or basis.prior.dims > 1:
+            matrix = self.mean_rows(design)
             if self.shared_basis:
                 matrix = np.hstack([self.shared_columns(design.t, design.crossed), matrix])
             return DenseRows(matrix, per_view)
+        local = basis.local(design.t)
+        assert isinstance(local, SparseRows)
         index, values, smooth = local.index, local.values, np.array(mean.smooth_covariates, bool)
         if mean.splines > 1:
             first = np.uint32(local.size) * np.arange(mean.splines, dtype=np.uint32)

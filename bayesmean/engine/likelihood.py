@@ -258,7 +258,7 @@ class Conditional:
         """The deviance and its derivatives in theta, in one more pass over the curves."""
         found = self.over_batches(partial(FactoredBatch.gradient, curvature=curvature))
         if crossed := self.factorisation.crossed:
-            found = crossed.extend(found, *self.latent, curvature)
+            found = crossed.extend(found, self.latent[0], self.precision.inverse_blocks, curvature)
         roughness, of_tau = float(self.likelihood.ridge @ self.beta[0, :, 0] ** 2), []
         for lam, penalty in enumerate(self.penalties):
             (covariance, beta), tau2 = self.moments(lam), self.variances.tau2[lam]

@@ -1,8 +1,7 @@
 """Blocks of curves laid out on a basis: all that the likelihood needs and theta leaves alone.
 
 A short curve is kept as it is, and its covariance is evaluated at its own times. A long one is
-compressed: its effect is interpolated from the basis's sites, so that about K combinations of
-its readings carry all of the signal and the rest are pure noise.
+compressed.
 """
 
 from collections.abc import Callable
@@ -10,12 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from bayesmean._types import Floats, Ints
-from bayesmean.data.curves import Design, entry_columns, offsets
-from bayesmean.engine.binned import BinnedResiduals
-from bayesmean.engine.blocks import Blocks, gram_root
+from bayesmean.data.curves import entry_columns, offsets
+from bayesmean.engine.blocks import Blocks
+from bayesmean.engine.compression import Compression, compress
 from bayesmean.engine.effects import EffectDesign
 from bayesmean.engine.kinds import Kinds
 from bayesmean.engine.layout import Layout
@@ -23,26 +21,6 @@ from bayesmean.engine.sums import by_parent
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged
 from bayesmean.linalg.rows import DenseRows, Rows
-
-_ALL = slice(None)
-_RANK = 1e-11  # the share of a function's sum of squares below which it adds nothing to a span
-
-
-@dataclass(frozen=True)
-class Compression:
-    """What compressing long curves left over.
-
-    Attributes:
-        squares: for each column, the weighted sum of squares that was left over.
-        dropped: (b,) how many readings' worth of each curve in the block that is.
-        log_weight: (b,) the sum of a curve's log weights.
-        binned: what the leftovers have in common over curves.
-    """
-
-    squares: Floats
-    dropped: Ints
-    log_weight: Floats
-    binned: BinnedResiduals
 
 
 @dataclass(frozen=True)
@@ -81,16 +59,16 @@ class ModelMatrices:
 
     @cached_property
     def pooled(self) -> bool:
-        """Whether any block counts as more or less than one curve."""
-        return bool((self.blocks.counts != 1).any())
+        """Whether any block is other than one curve."""
+        return bool((self.blocks.counts != 1).any() or (self.blocks.multiplier != 1).any())
 
     def contents(self, views: int) -> Floats:
         """(views,) numbers that are equal only for views that have the same blocks of these."""
         return np.where(np.bincount(self.view, minlength=views), np.arange(1.0, views + 1), 0.0)
 
-    def gram(self, weights: Ragged, views: Ints | slice = _ALL) -> Floats:
-        """(views, k, k) the sum over curves of X' W X, for blocks W."""
-        return self.rows.gram(self.counted(weights))[views]
+    def gram(self, weights: Ragged, kinds: Kinds | None = None) -> Floats:
+        """(views, k, k) the sum over curves of X' W X, for blocks W; or for a view of each kind."""
+        return self._of_kinds(kinds).gram(self.counted(weights))
 
     def least_squares(self) -> Floats:
         """`gram` for the weights that the readings have if they are independent."""
@@ -101,9 +79,20 @@ class ModelMatrices:
         """(views, k, c) the sum over curves of X' times (entries, c) values."""
         return self.rows.collect(self.per_row(of_entries))
 
+    def collect_product(self, left: Ragged, right: Floats) -> Floats:
+        """`collect` of (m, r) blocks times the transpose of each column's (c, r) matrix."""
+        _, c, r = right.shape
+        if self.pooled:
+            right = (
+                self._multipliers.T @ Ragged.split(right.reshape(-1, c * r), self.y.columns)
+            ).data
+        return self.rows.collect(
+            (left @ Ragged(right, 0 * left.rows + c, left.columns).T).stacked()
+        )
+
     def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         """The blocks X P X', on average over their curves, for P in each view or kind of them."""
-        return self.rows.blocks(kinds.for_each(covariance) if kinds else covariance, self.sizes)
+        return self._of_kinds(kinds).blocks(covariance, self.sizes)
 
     def counted(self, blocks: Ragged) -> Ragged:
         """Each (m, m) block times its number of curves."""
@@ -126,6 +115,13 @@ class ModelMatrices:
             return of_entries
         multiplied = (of_entries.T * self._entry_multipliers).T
         return np.add.reduceat(multiplied, offsets(self._row_widths)[:-1])
+
+    def _of_kinds(self, kinds: Kinds | None) -> Rows:
+        """X with a view for each kind. Any view that it has rows in is alone in its kind."""
+        if not kinds or len(kinds.examples) == len(kinds.of):
+            return self.rows
+        assert isinstance(self.rows, DenseRows)
+        return replace(self.rows, per_view=self.rows.per_view[kinds.examples])
 
     @cached_property
     def _repeats(self) -> Floats:
@@ -159,22 +155,30 @@ class CommonMatrices(ModelMatrices):
     def contents(self, views: int) -> Floats:
         return self.view_counts
 
-    def gram(self, weights: Ragged, views: Ints | slice = _ALL) -> Floats:
-        own = self._x.T @ weights.stacked() @ self._x
-        return np.asarray(self.view_counts[views, None, None] * own)
+    def gram(self, weights: Ragged, kinds: Kinds | None = None) -> Floats:
+        counts = self.view_counts[kinds.examples] if kinds else self.view_counts
+        return np.asarray(counts[:, None, None] * (self._x.T @ weights.stacked() @ self._x))
 
     def least_squares(self) -> Floats:
         return self.gram(Ragged.split(np.diag(1 / self.noise), self.sizes))
 
     def collect(self, of_entries: Floats) -> Floats:
-        multiplier, own = self.blocks.multiplier, np.flatnonzero(self.blocks.multiplier)
-        values = of_entries.reshape(len(self._x), len(multiplier), -1)[:, own]
-        products = np.tensordot(self._x, values * multiplier[own, None], (0, 0)).swapaxes(0, 1)
-        return by_parent(products, self.column_view[own], len(self.view_counts))
+        by_column = of_entries.reshape(len(self._x), len(self.column_view), -1).transpose(1, 2, 0)
+        return self._summed(by_column, self._x)
+
+    def collect_product(self, left: Ragged, right: Floats) -> Floats:
+        return self._summed(right, left.stacked().T @ self._x)
+
+    def _summed(self, by_column: Floats, right: Floats) -> Floats:
+        """(views, k, c) from the sum in each view of (columns, c, r) values, times (r, k)."""
+        sums = by_parent(by_column, self.column_view, len(self.view_counts), self.blocks.multiplier)
+        return (sums.reshape(-1, len(right)) @ right).reshape(*sums.shape[:2], -1).mT
 
     def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         counts = np.bincount(kinds.of, self.view_counts) if kinds else self.view_counts
-        average = np.tensordot(counts / counts.sum(), covariance, 1)
+        average = (counts / counts.sum() @ covariance.reshape(len(counts), -1)).reshape(
+            covariance.shape[1:]
+        )
         return Ragged.split(self._x @ average @ self._x.T, self.sizes)
 
     def residuals(self, coefficients: Floats) -> Ragged:
@@ -207,19 +211,22 @@ class BatchMatrices:
         keys = [blocks.groups if layout.separate else np.zeros_like(blocks.sizes)]
         if layout.model.levels and blocks.units:
             keys += [*blocks.units.clusters.T, *[blocks.groups] * layout.model.by_condition]
-        order = np.lexsort(keys[::-1])
+        crossed = blocks.crossed_levels() if layout.model.crossed else 0 * blocks.sizes
+        order = np.lexsort([crossed, *keys[::-1]])
         view, count = keys[0][order], layout.views
         parents: list[Ints] = []
         for key in keys[1:]:
             first = (np.diff(view, prepend=-1) != 0) | (np.diff(key[order], prepend=-1) != 0)
             parents.insert(0, view[first])
             view, count = np.cumsum(first) - 1, int(first.sum())
-        short = blocks.sizes[order] <= layout.longest
+        short = ((blocks.sizes <= layout.longest) | (crossed < 0))[order]
         group = blocks.groups[order] * bool(layout.model.unequal)
         design = blocks.pooled_designs()[order]
         # A part of its own spares each block's rows, and costs about one row for every cluster.
         spared = (np.bincount(design + 1)[design + 1] - 1) * blocks.sizes[order]
-        common = short & (design >= 0) & (spared >= count) & bool(parents)
+        common = (
+            short & (design >= 0) & (spared >= count) & bool(parents and not layout.model.crossed)
+        )
         parts = [
             build(layout, blocks.take(order[chosen]), view[chosen], count)
             for build, among, key in (
@@ -259,7 +266,14 @@ def _per_view(view: Ints, sizes: Ints, count: int) -> Ints:
 
 def _direct(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
     design, sizes, model = blocks.design, blocks.sizes, layout.model
-    rows = layout.rows(design, _per_view(view, sizes, count), float(sizes @ sizes) / len(design))
+    rows: Rows
+    if model.crossed and layout.shared_basis and (levels := blocks.crossed_levels()).min() >= 0:
+        z, of_mean = layout.shared_basis.interpolation(design.t), layout.mean_rows(design)
+        rows = layout.placed(z, of_mean, sizes, view, levels, count)
+    else:
+        rows = layout.rows(
+            design, _per_view(view, sizes, count), float(sizes @ sizes) / len(design)
+        )
     effect = EffectDesign.of(model.effect, model.mean.prior, design.t, sizes)
     y = Ragged(blocks.y, sizes, blocks.widths)
     return ModelMatrices(blocks, view, y, rows, effect, 1 / design.weight, None)
@@ -275,57 +289,13 @@ def _common(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatr
 
 
 def _compressed(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
-    model, basis = layout.model, layout.basis
-    ys, rows, locals_, squares, log_weights = [], [], [], [], []
-    binned, columns = BinnedResiduals.empty(model.mean.groups, layout.size), offsets(blocks.widths)
-    for b, (design, y) in enumerate(blocks.each()):
-        kept, leftover, local, row = _project(design, y, layout)
-        ys.append(kept)
-        rows.append(row)
-        locals_.append(local)
-        weighted = design.weight[:, None] * leftover
-        squares.append((weighted * leftover).sum(axis=0))
-        log_weights.append(np.log(design.weight).sum())
-        multiplier = blocks.multiplier[columns[b] : columns[b + 1]]
-        binned.count(design, weighted @ multiplier, (weighted**2).sum(axis=1))
-    sizes = np.array([len(y) for y in ys])
-    mapping = np.vstack(locals_) @ basis.cardinal
-    matrix = np.hstack([mapping @ layout.shared_columns(basis.sites), np.vstack(rows)])
-    leftovers = np.concatenate(squares), blocks.sizes - sizes, np.array(log_weights), binned
-    return ModelMatrices(
-        blocks,
-        view,
-        Ragged(np.concatenate([y.ravel() for y in ys]), sizes, blocks.widths),
-        DenseRows(matrix, _per_view(view, sizes, count)),
-        EffectDesign.of(model.effect, basis.prior, basis.sites, sizes, mapping),
-        np.ones(len(mapping)),
-        Compression(*leftovers),
-    )
-
-
-def _project(design: Design, y: Floats, layout: Layout) -> tuple[Floats, Floats, Floats, Floats]:
-    """Project one block onto the span of all that its mean and its effects can be.
-
-    Returns:
-        In orthonormal coordinates of that span, y; at the readings, what is left of y; and in
-        those coordinates again, the basis's local functions and the mean's rows.
-    """
-    mean, basis, loadings = layout.in_view, layout.basis, layout.loadings(design)
-    varying = np.flatnonzero(np.ptp(loadings, axis=0))
-    span = basis.local(design.t)
-    if len(varying):
-        span = span.repeated(np.column_stack([np.ones(len(y)), loadings[:, varying]]))
-    weights = Ragged.split(design.weight, np.ones(len(y), dtype=np.int64))
-    root, pivots = gram_root(span.gram(weights)[0], _RANK)
-    triangle, (moments,) = root[:, pivots], span.collect(design.weight[:, None] * y)
-    kept = solve_triangular(triangle, moments[pivots], trans="T", check_finite=False)
-    coefficients = np.zeros_like(moments)
-    coefficients[pivots] = solve_triangular(triangle, kept, check_finite=False)
-
-    steady = loadings[:1].copy()
-    steady[:, varying] = 0.0
-    locals_ = np.hsplit(root, 1 + len(varying))
-    shares = np.vstack([steady, np.eye(mean.terms)[varying]])
-    functions = (local @ basis.transform for local in locals_)
-    rows = sum(mean.expand(s[None], f, f[:, :1]) for s, f in zip(shares, functions, strict=True))
-    return kept, y - span.times(coefficients[None]), locals_[0], np.asarray(rows)
+    (y, mapping, of_mean, rest), model, basis = compress(layout, blocks), layout.model, layout.basis
+    rows: Rows
+    if model.crossed and layout.shared_basis:
+        z = mapping @ layout.shared_basis.interpolation(basis.sites)
+        rows = layout.placed(z, of_mean, y.rows, view, blocks.crossed_levels(), count)
+    else:
+        matrix = np.hstack([mapping @ layout.shared_columns(basis.sites), of_mean])
+        rows = DenseRows(matrix, _per_view(view, y.rows, count))
+    effect = EffectDesign.of(model.effect, basis.prior, basis.sites, y.rows, mapping)
+    return ModelMatrices(blocks, view, y, rows, effect, np.ones(len(mapping)), rest)

@@ -10,8 +10,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
+from numba import njit
 
 from bayesmean._types import Floats, Ints
+from bayesmean.linalg.ragged import Ragged
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,24 @@ class Gradient(Additive):
         return replace(found, information=information, cross=self.cross @ jacobian, second=second)
 
 
-def by_parent(values: Floats, parents: Ints, count: int) -> Floats:
-    """(count, ...) the sums of the values that have each of some sorted parents."""
-    firsts = np.flatnonzero(np.diff(parents, prepend=-1))
-    out = np.zeros((count, *values.shape[1:]))
-    out[parents[firsts]] = np.add.reduceat(values, firsts) if len(firsts) < len(values) else values
+def by_parent(values: Floats, parents: Ints, count: int, times: Floats | None = None) -> Floats:
+    """(count, ...) the sums of the values that have each parent, each value so many ``times``."""
+    flat, out = np.ascontiguousarray(values, np.float64), np.zeros((count, *values.shape[1:]))
+    times = np.ones(len(values)) if times is None else times
+    _add(flat.ravel(), parents, times, out.ravel(), out[:1].size)
     return out
+
+
+def products_by_parent(left: Floats, right: Floats, parents: Ints, count: int) -> Floats:
+    """(count, a, c) the sums of left' right, for (b, a) and (b, c) arrays with sorted parents."""
+    rows = left.shape[1] * np.bincount(parents, minlength=count)
+    first, second = (Ragged(x.ravel(), rows, 0 * rows + x.shape[2]) for x in (left, right))
+    return (first.T @ second).data.reshape(count, left.shape[2], right.shape[2])
+
+
+@njit(cache=True, nogil=True)
+def _add(values: Floats, parents: Ints, times: Floats, out: Floats, size: int) -> None:
+    for c in range(len(parents)):
+        source, target = values[c * size : (c + 1) * size], out[parents[c] * size :]
+        for i in range(size):
+            target[i] += times[c] * source[i]

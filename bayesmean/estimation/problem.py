@@ -51,8 +51,9 @@ class Problem:
 
     @cached_property
     def blocks(self) -> Partitions[Blocks]:
+        linear = self.model.family.link == "identity"
         found = self.batches.map(
-            partial(gather, standard=self.standard, each_curve=self.each_curve)
+            partial(gather, standard=self.standard, each_curve=self.each_curve, linear=linear)
         )
         return found if self.each_curve else found.keep()
 
@@ -68,9 +69,13 @@ class Problem:
     def longest(self, knots: int) -> int:
         """The most readings that a curve can have without being compressed on so many knots."""
         longest = self.descriptives.longest
-        if longest <= _ALWAYS_SHORT or self.model.crossed or self._work <= _CHEAP:
+        if longest <= _ALWAYS_SHORT or self._work <= _CHEAP:
             return longest
-        if _COMPRESSION * knots > longest and self._work < _AFFORDABLE and self.model.effect:
+        if (
+            _COMPRESSION * knots > longest
+            and self._work < _AFFORDABLE
+            and self.model.describes_curves
+        ):
             return longest
         return max(_ALWAYS_SHORT, 3 * knots // 2)
 
@@ -112,7 +117,9 @@ def layout_of(
     shared = None
     if any(level.effect for level in model.shared):
         space = replace(basis.prior, order=2)
-        shared = Candidates(space, candidates_of(model, found).points, True).basis(SHARED_KNOTS)
+        # A compressed curve sees them through the basis, so they can be no finer than that.
+        count = min(SHARED_KNOTS, len(basis.knots)) if longest < found.longest else SHARED_KNOTS
+        shared = Candidates(space, candidates_of(model, found).points, True).basis(count)
     return Layout(
         model, basis, found.size, separable(model, found), longest, shared, crossed_levels
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
-from bayesmean.engine.binned import BinnedResiduals
+from bayesmean.engine.binned import FEWEST_CURVES, BinnedResiduals
 from bayesmean.engine.elimination import FactoredBatch
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.likelihood import Conditional
@@ -74,7 +74,7 @@ def refine(
         if candidates.exhausted(count):
             return found
         conditional, t = judged(found), candidates.between(basis.knots)
-        of_residuals = _unseen(conditional)
+        of_residuals = _unseen(conditional, problem)
         of_mean, resume = (
             np.maximum(_of_prior(conditional, problem, t), of_residuals),
             not of_residuals,
@@ -115,7 +115,8 @@ def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
     """(q,) how many times its knots the mean's prior needs near each point.
 
     What they leave out is set against the mean's error, or against the noise that the readings
-    near one knot leave if that is less, since the likelihood takes it to be zero.
+    near one knot leave if that is less, since the likelihood takes it to be zero. Working readings
+    have no noise of their own to get right.
     """
     posterior, basis = conditional.posterior, conditional.likelihood.layout.basis
     mean, prior = posterior.mean, basis.prior
@@ -124,6 +125,7 @@ def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
     )
     query, values = Query(t, 1.0 * (terms[:, None] == np.arange(mean.terms))), basis.values(t)
     noise = conditional.variances.sigma2 * len(basis) * mean.groups / problem.descriptives.size
+    noise = noise if problem.model.family.link == "identity" else np.inf
     error = posterior.within(query, values, False).clip(1e-300, noise)
     share = (posterior.between(query, values, False) / error).reshape(len(terms), -1).max(axis=0)
     power = prior.dims / (2 * prior.order - prior.dims)
@@ -133,7 +135,7 @@ def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
 def _of_effect(conditional: Conditional, problem: Problem, t: Floats) -> float:
     """The same for the effect of compressed curves, on average."""
     layout, found = conditional.likelihood.layout, problem.descriptives
-    if layout.longest >= found.longest or not layout.model.effect:
+    if layout.longest >= found.longest or not layout.model.describes_curves:
         return 0.0
     effect, between, sites = (
         conditional.variances.curve,
@@ -146,26 +148,22 @@ def _of_effect(conditional: Conditional, problem: Problem, t: Floats) -> float:
     return float((max(left, 0) / (_OF_NOISE * noise)) ** 0.25)
 
 
-def _unseen(conditional: Conditional) -> float:
+def _unseen(conditional: Conditional, problem: Problem) -> float:
     """How many times its knots the basis needs for detail in the residuals; zero for none."""
     basis = conditional.likelihood.layout.basis
     if basis.prior.dims > 1 or conditional.variances.sigma2 < _NOISELESS:
         return 0.0
-    return 2 * conditional.over_batches(_binned).knots_needed(len(basis)) / len(basis)
+    enough = problem.descriptives.group_curves.min() >= FEWEST_CURVES
+    binned, by_curve = conditional.over_batches(_binned), bool(problem.model.effect and enough)
+    return 2 * binned.knots_needed(len(basis), by_curve) / len(basis)
 
 
 def _binned(batch: FactoredBatch, beta: Floats, covariance: Floats) -> BinnedResiduals:
     layout, own = batch.matrices.layout, batch.expectations(beta)[0]
 
     def of_part(part: Factored) -> BinnedResiduals:
-        matrices = part.matrices
-        if matrices.compression:
-            return matrices.compression.binned
-        noise = part.quadratic(own)[1]
-        noise.data *= part.variances.sigma2
-        squares = (noise @ noise.T).data[matrices.diagonal]
-        binned = BinnedResiduals.empty(layout.model.mean.groups, layout.size)
-        binned.count(matrices.blocks.design, matrices.per_row(noise.data), squares)
-        return binned
+        rest = part.matrices.compression
+        noise = rest.weighted if rest else part.variances.sigma2 * part.quadratic(own)[1].data
+        return BinnedResiduals.of(layout, part.matrices.blocks, noise)
 
     return batch.total(of_part)

@@ -155,7 +155,61 @@ class MappedRows:
         return (matrix @ right.reshape(-1, matrix.shape[1], c)).reshape(views, -1, c)
 
 
-Rows: TypeAlias = DenseRows | MappedRows
+@dataclass(frozen=True)
+class PlacedRows:
+    """X whose blocks fall into cells, each in a few columns. The methods are those of DenseRows.
+
+    Attributes:
+        cells: those columns, with each cell as a view.
+        view, place: (cells,) the view of each, and (cells, u) where in it those columns stand.
+        views, size: how many views there are, and k.
+    """
+
+    cells: DenseRows
+    view: Ints
+    place: Indices
+    views: int
+    size: int
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self.cells.times(coefficients[self.view[:, None], self.place])
+
+    def collect(self, values: Floats) -> Floats:
+        columns = np.tile(np.arange(values.shape[1], dtype=np.uint32), (len(self.view), 1))
+        out = np.zeros((self.views, self.size, values.shape[1]))
+        return _scatter(self.cells.collect(values), self.view, self.place, columns, out)
+
+    def gram(self, weights: Ragged) -> Floats:
+        out = np.zeros((self.views, self.size, self.size))
+        return _scatter(self.cells.gram(weights), self.view, self.place, self.place, out)
+
+    def blocks(self, middle: Floats, sizes: Ints) -> Ragged:
+        own = _gather(np.ascontiguousarray(middle), self.view, self.place)
+        return self.cells.blocks(own, sizes)
+
+
+Rows: TypeAlias = DenseRows | MappedRows | PlacedRows
+
+
+@njit(cache=True, nogil=True)
+def _scatter(values: Floats, view: Ints, rows: Indices, columns: Indices, out: Floats) -> Floats:
+    for cell in range(len(view)):
+        for i in range(rows.shape[1]):
+            target = out[view[cell], rows[cell, i]]
+            for j in range(columns.shape[1]):
+                target[columns[cell, j]] += values[cell, i, j]
+    return out
+
+
+@njit(cache=True, nogil=True)
+def _gather(matrices: Floats, view: Ints, place: Indices) -> Floats:
+    out = np.empty((len(view), place.shape[1], place.shape[1]))
+    for cell in range(len(view)):
+        for i in range(place.shape[1]):
+            source = matrices[view[cell], place[cell, i]]
+            for j in range(place.shape[1]):
+                out[cell, i, j] = source[place[cell, j]]
+    return out
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

@@ -55,6 +55,12 @@ class Model:
         return self.effect is None and not any(level.effect for level in self.shared)
 
     @property
+    def describes_curves(self) -> bool:
+        """Whether there is a curve effect that answers for single curves, and is more than part of
+        a working covariance."""
+        return self.effect is not None and self.family.link == "identity"
+
+    @property
     def plain(self) -> bool:
         """Whether this is the paper's estimator: one spline on a line, with independent curves."""
         prior, extras = self.mean.prior, self.shared or self.design_based or self.adaptive

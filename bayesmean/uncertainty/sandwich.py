@@ -20,7 +20,7 @@ from bayesmean.data.curves import offsets
 from bayesmean.engine.elimination import FactoredBatch
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.likelihood import Conditional
-from bayesmean.engine.sums import Additive, by_parent
+from bayesmean.engine.sums import Additive, by_parent, products_by_parent
 from bayesmean.linalg.ragged import Ragged
 
 #: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
@@ -111,12 +111,14 @@ def _by_term(by_view: Floats, separate: bool) -> Floats:
 def _sums(directions: Floats, batch: FactoredBatch, beta: Floats, covariance: Floats) -> _Sums:
     if not batch.steps:
         return batch.total(partial(_of_curves, directions, beta, covariance))
-    own, view = batch.steps[-1].reduced, batch.matrices.parents[-1]
-    rest = np.eye(covariance.shape[1]) - own.gram @ covariance[view]
-    scores = rest @ (own.moment - own.gram @ beta[view])
-    shares = (directions[view] * (own.gram @ directions[view])).sum(axis=1)
-    parts = scores @ scores.mT, rest @ rest @ own.gram @ rest.mT, np.stack([shares, shares**2], -1)
-    return _Sums(*(by_parent(x, view, len(beta)) for x in parts))
+    step = batch.steps[-1]
+    kinds, gram, view = step.kinds, step.remaining, step.kinds.parents
+    rest = np.eye(covariance.shape[1]) - gram @ covariance[view]
+    scores = kinds.times(rest, step.moment - kinds.times(gram, beta[kinds.within])).mT
+    shares = (directions[view] * (gram @ directions[view])).sum(axis=1)
+    parts = rest @ rest @ gram @ rest.mT, np.stack([shares, shares**2], -1)
+    seen = products_by_parent(scores, scores, kinds.within, len(beta))
+    return _Sums(seen, *(by_parent(x, view, len(beta), kinds.counts) for x in parts))
 
 
 def _of_curves(directions: Floats, beta: Floats, covariance: Floats, part: Factored) -> _Sums:

@@ -64,23 +64,27 @@ def test_the_mean_moves_with_the_variances_as_foreseen(case):
 
 
 @pytest.mark.usefixtures("always_compress")
-@pytest.mark.parametrize("more", [{}, {"group": "condition", "variances": "by group"}])
+@pytest.mark.parametrize(
+    "more", [{"crossed": "word"}, {"group": "condition", "variances": "by group"}]
+)
 def test_long_curves_are_compressed(more):
     fit = bm.fit(study(sites=2, trials=(2, 2), m=100, common=False), **NAMES, **ONE, **more)
     (batch, *_) = fit._record.kept("").likelihood.batches.gather()
     assert any(part.compression for part in batch.parts)
     assert_as_dense(fit, 0.2)
+    assert np.std(fit.residuals()["residual"]) == pytest.approx(0.3, rel=0.1)
     assert_gradient(fit)
 
 
-def test_clusters_of_one_kind_share_their_matrices():
-    kept, solution = (
-        fitted("shared designs")._record.kept(""),
-        fitted("shared designs")._record.solution,
-    )
+@pytest.mark.parametrize("case", ["shared designs", "shared times, covariates"])
+def test_condensed_clusters_give_the_sums_of_their_curves(case):
+    kept, solution = fitted(case)._record.kept(""), fitted(case)._record.solution
     (batch,) = kept.likelihood.batches.gather()
-    # Subjects have two trials or three, so an arm has three kinds of site, with four of subject.
-    assert [len(kinds.counts) for kinds in batch.kinds] == [8, 6]
+    if case == "shared designs":
+        # Subjects have two trials or three, so an arm has three kinds of site, and four of subject.
+        assert [len(kinds.counts) for kinds in batch.kinds] == [8, 6]
+    else:  # three covariates vary within each of 8 subjects
+        assert [len(part.sizes) for part in batch.parts] == [8 * 4]
     apart = kept.each_curve().likelihood(solution.layout, solution.hyper)
     ours, theirs = (x.at(solution.theta) for x in (kept.likelihood, apart))
     assert_allclose(meat(ours).views, meat(theirs).views, rtol=1e-7, atol=1e-7)
@@ -88,6 +92,24 @@ def test_clusters_of_one_kind_share_their_matrices():
     for name in ("information", "cross", "second"):
         found, expected = (getattr(x.derivatives(curvature=True), name) for x in (ours, theirs))
         assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
+def test_the_information_is_the_textbook_one():
+    record = fitted("crossed")._record
+    solution, likelihood = record.solution, record.kept("").likelihood
+    curves, here = solution.standard.curves(record.frame.curves()), likelihood.at(solution.theta)
+
+    def covariance(step):
+        return random_covariance(
+            solution.model, solution.hyper.variances(here.theta + step), curves
+        )
+
+    rows, precision = solution.layout.mean_rows(curves.design), np.linalg.inv(covariance(0))
+    alpha = precision @ (curves.y - rows @ here.beta[0, :, 0])
+    steps = 1e-5 * np.eye(len(here.theta))[1:]
+    q = np.column_stack([(covariance(h) - covariance(-h)) @ alpha / 2e-5 for h in steps])
+    precision -= precision @ rows @ here.precision.inverse_blocks[0] @ rows.T @ precision
+    assert_allclose(here.derivatives(True).information, q.T @ precision @ q, rtol=0.01, atol=0.01)
 
 
 def test_a_matrix_is_fitted_as_its_long_table():
