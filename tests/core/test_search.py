@@ -137,11 +137,12 @@ def test_fast_oscillation_is_resolved(n, m, common):
     assert np.std(error - np.polyval(np.polyfit(t, error, 1), t)) < 0.1
 
 
+@pytest.mark.usefixtures("always_compress")
 @pytest.mark.parametrize("ripple", [0.0, 0.6])
 def test_only_detail_that_curves_share_adds_knots(ripple):
-    rng, t = np.random.default_rng(0), np.linspace(0, 1, 300)
-    own = np.sin(2 * np.pi * (rng.uniform(15, 40, (60, 1)) * t + rng.random((60, 1))))
-    y = rng.poisson(np.exp(1 + own + ripple * np.sin(2 * np.pi * 15 * t))) * 1.0
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 100)
+    own = np.sin(2 * np.pi * (rng.uniform(10, 20, (30, 1)) * t + rng.random((30, 1))))
+    y = rng.poisson(np.exp(2 + own + ripple * np.sin(2 * np.pi * 12 * t))) * 1.0
     y[rng.random(y.shape) < 0.1] = np.nan
     knots = len(bm.fit(y, t=t, family="poisson", adaptive=False)._record.solution.basis)
     assert knots > 60 if ripple else knots < 40

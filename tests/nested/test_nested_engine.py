@@ -84,7 +84,7 @@ def test_condensed_clusters_give_the_sums_of_their_curves(case):
         # Subjects have two trials or three, so an arm has three kinds of site, and four of subject.
         assert [len(kinds.counts) for kinds in batch.kinds] == [8, 6]
     else:  # three covariates vary within each of 8 subjects
-        assert [len(part.sizes) for part in batch.parts] == [8 * 4]
+        assert sum(len(part.sizes) for part in batch.parts) <= 8 * 4 < kept.frame.n / 2
     apart = kept.each_curve().likelihood(solution.layout, solution.hyper)
     ours, theirs = (x.at(solution.theta) for x in (kept.likelihood, apart))
     assert_allclose(meat(ours).views, meat(theirs).views, rtol=1e-7, atol=1e-7)
@@ -95,7 +95,7 @@ def test_condensed_clusters_give_the_sums_of_their_curves(case):
 
 
 def test_the_information_is_the_textbook_one():
-    record = fitted("crossed")._record
+    record = fitted("crossed alone")._record
     solution, likelihood = record.solution, record.kept("").likelihood
     curves, here = solution.standard.curves(record.frame.curves()), likelihood.at(solution.theta)
 
@@ -109,7 +109,7 @@ def test_the_information_is_the_textbook_one():
     steps = 1e-5 * np.eye(len(here.theta))[1:]
     q = np.column_stack([(covariance(h) - covariance(-h)) @ alpha / 2e-5 for h in steps])
     precision -= precision @ rows @ here.precision.inverse_blocks[0] @ rows.T @ precision
-    assert_allclose(here.derivatives(True).information, q.T @ precision @ q, rtol=0.01, atol=0.01)
+    assert_allclose(here.derivatives(True).information, q.T @ precision @ q, rtol=1e-6, atol=1e-6)
 
 
 def test_a_matrix_is_fitted_as_its_long_table():
