@@ -22,7 +22,8 @@ def reaching_bounds(
     Such a mean can be exactly 0, or 1 for a share, which no interval on the link's scale reaches.
     """
     family, link = estimand.solution.model.family, estimand.link
-    if estimand.tested or not family.size_argument or not isinstance(found, Student):
+    counts = family.size_argument and "curve" not in estimand.leading
+    if estimand.tested or not counts or not isinstance(found, Student):
         return band
     slope, estimate = link.slope(found.estimate), band["estimate"]
     lower, upper = (

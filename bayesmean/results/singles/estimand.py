@@ -12,6 +12,8 @@ from bayesmean._types import Floats, Ints
 from bayesmean.curves.probe import Probe
 from bayesmean.curves.state import State
 from bayesmean.curves.trajectories import Prediction, Trajectories
+from bayesmean.latent.marginal_mean import marginal_mean
+from bayesmean.latent.subjects import Subjects
 from bayesmean.model.effects import Matern, Spline, processes_of
 from bayesmean.model.mean import Query
 from bayesmean.results.estimand import MOST_JOINT, Estimand
@@ -23,6 +25,7 @@ from bayesmean.uncertainty.distributions import Distribution, Pointwise, Student
 MOST_PREDICTED = 30_000_000
 _HELD = 2_000_000  # entries of covariances that are worked out together
 _MEANS_AT_ONCE = 200
+_STEP = 0.01  # on the scale of a link, for a slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +109,8 @@ class CurveEstimand(Estimand):
         shared = {each.name: getattr(fit.estimand, each.name) for each in fields(Estimand)}
         found = CurveEstimand(**shared, predictor=Predictor(fit, targets, noisy))
         positions = np.arange(len(labels := targets.labels), dtype=np.float64)[:, None]
-        return replace(found, loadings=positions, groups=labels, label=fit.schema.y_name)
+        label = fit.schema.y_name if fit.schema.transform else found.label
+        return replace(found, loadings=positions, groups=labels, label=label)
 
     @property
     def leading(self) -> dict[str, pd.Index]:
@@ -134,7 +138,26 @@ class CurveEstimand(Estimand):
         standard = self.solution.standard
         factor = standard.scale / self.schema.axes[0].length ** query.deriv
         estimate = standard.centre * (query.deriv == 0) + factor * found.estimate
-        return replace(found, estimate=estimate, spread=factor**2 * found.spread)
+        found = replace(found, estimate=estimate, spread=factor**2 * found.spread)
+        linked = self.solution.model.family.link != "identity"
+        level = self.predictor.targets.level
+        return self._averaged(found, query.t, level) if linked and level is not None else found
+
+    def _averaged(self, typical: Student, t: Floats, level: int) -> Student:
+        """From a unit's typical curve to the mean of its curves, which a link makes another."""
+        model, variances = self.solution.model, self.solution.variances
+        own = variances.shared[level : max(len(model.levels), level + 1)]
+        subjects = self.predictor.fit.kept("predict")
+        assert isinstance(subjects, Subjects)
+        variance = subjects.variance(variances, t) - sum(effect(t, t) for effect in own)
+
+        def mean(eta: Floats) -> Floats:
+            return self.link(marginal_mean(model.family.link, eta, variance.clip(0)))
+
+        moved = typical.transformed(
+            mean, lambda x: (mean(x + _STEP) - mean(x - _STEP)) / (2 * _STEP)
+        )
+        return replace(typical, estimate=moved.estimate, spread=moved.spread)
 
     def _check(self, deriv: object) -> None:
         super()._check(deriv)
