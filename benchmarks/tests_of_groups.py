@@ -17,7 +17,7 @@ import warnings
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 
@@ -45,6 +45,7 @@ class Design:
     Attributes:
         kept: the share of the readings that is kept, at random.
         cluster: how many curves share a random level. ``sizes`` then counts the clusters.
+        real: a bundled data set, whose curves are resampled in place of simulated ones.
     """
 
     sizes: tuple[int, ...] = (12, 12, 12, 12)
@@ -54,6 +55,7 @@ class Design:
     kept: float = 1.0
     factorial: bool = False
     cluster: int = 1
+    real: str | None = None
 
 
 UNEQUAL = Design((6, 10, 14, 20), (2, 1.5, 1, 0.7))
@@ -66,7 +68,16 @@ DESIGNS = {
     "sparse": replace(UNEQUAL, noise=0.3, kept=0.08),
     "factorial": replace(UNEQUAL, times=21, factorial=True),
     "clusters": replace(UNEQUAL, times=21, cluster=3),
+    "heights": replace(UNEQUAL, real="growth"),
+    "forces": replace(UNEQUAL, real="grf"),
 }
+REAL = {"growth": (["child"], "age", "height"), "grf": (["subject", "trial"], "percent", "force")}
+
+
+@cache
+def real_curves(name: str) -> pd.DataFrame:
+    curve, t, y = REAL[name]
+    return getattr(bm.datasets, name)().pivot(index=curve, columns=t, values=y)
 
 
 def draw(design: Design, effect: str, rng: Generator) -> tuple[NDArray, NDArray, NDArray]:
@@ -80,7 +91,13 @@ def draw(design: Design, effect: str, rng: Generator) -> tuple[NDArray, NDArray,
     if design.cluster > 1:
         errors += rng.normal(0, 0.7, (sum(design.sizes), 1)).repeat(design.cluster, axis=0)
     errors += rng.normal(0, design.noise, errors.shape)
-    y = 3 * np.sin(2 * np.pi * t) + np.outer(group == 3, EFFECTS[effect](t))
+    mean = 3 * np.sin(2 * np.pi * t)
+    if design.real:
+        curves = real_curves(design.real)
+        t, values = curves.columns.to_numpy(float), curves.to_numpy() / curves.std().mean()
+        mean = values.mean(axis=0)
+        errors = rng.choice(values, len(group)) - mean
+    y = mean + np.outer(group == 3, EFFECTS[effect]((t - t[0]) / np.ptp(t)))
     return t, y + np.take(design.spreads, group)[:, None] * errors, group
 
 

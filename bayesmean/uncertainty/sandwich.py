@@ -26,6 +26,7 @@ from bayesmean.linalg.ragged import Ragged
 #: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
 FEWEST_UNITS = 2.7
 _NOTHING = 1e-9  # a share of a variance that rounding can make
+_TIMES = 40  # at which the errors' correlation is looked at
 
 _THIN_DESIGN = (
     "The survey, or one of its groups, has fewer than two degrees of freedom (its sampling units "
@@ -40,7 +41,8 @@ class Meat:
     Attributes:
         views: (views, k, k).
         support: (J,) the effective number of units behind each term of the mean: n for n equal
-            ones, and near one for a covariate that sets a single unit apart.
+            ones, and near one for a covariate that sets a single unit apart. That of one
+            of several groups counts what rho pools over time too.
         units: for a survey, one more than the degrees of freedom of its whole design.
     """
 
@@ -71,6 +73,10 @@ def meat(conditional: Conditional) -> Meat:
     average = np.repeat(values.mean(axis=0, keepdims=True), mean.terms, axis=0)
     to_mean = covariance[:, :, -layout.width :]
     directions = to_mean @ mean.expand(np.eye(mean.terms), average).T
+    for ridge in mean.ridges:  # a wave's coefficient, unlike its score, hangs on a few units
+        waves = np.arange(ridge.first - 1, ridge.first + ridge.count)
+        scores = np.eye(covariance.shape[1])[:, waves - len(mean.ridge)]
+        directions[:, :, mean.constant_terms[waves]] = scores
     if layout.model.design_based:
         return _by_design(conditional, directions)
     sums = conditional.over_batches(partial(_sums, directions))
@@ -92,6 +98,10 @@ def meat(conditional: Conditional) -> Meat:
     rho = (seen / expected)[:, None, None]
     enough = support[: layout.model.mean.groups].reshape(len(rho), -1).sum(axis=1) >= FEWEST_UNITS
     views = np.where(enough[:, None, None], sums.seen + rho * (modelled - sums.expected), modelled)
+    if (groups := layout.model.mean.groups) > 1:  # a lone mean is held to its units' freedom
+        own = support[:groups].reshape(len(rho), -1)
+        gain = _steadied(expected, at_knots, modelled)[:, None]
+        support[:groups] = np.where(own >= FEWEST_UNITS, 1 + (own - 1) * gain, own).ravel()
     if crossed := factorisation.crossed:
         # The crossed levels add what the model says of them, and they too are only so many.
         own = factorisation.products.gram
@@ -101,6 +111,19 @@ def meat(conditional: Conditional) -> Meat:
         parts = first**2 / (support - 1).clip(1) + second**2 / max(layout.crossed_levels - 1, 1)
         views, support = views + own - of_units, 1 + (first + second) ** 2 / parts.clip(1e-300)
     return Meat(views, support)
+
+
+def _steadied(share: Floats, at_knots: Floats, modelled: Floats) -> Floats:
+    """(views,) how many times the residuals' own degrees of freedom a group's variance has.
+
+    Only a share a of it is from the residuals at that time, and the rest is rho's, from all times.
+    If those are worth d independent ones, Satterthwaite's rule gives 1 / (a^2 + (1 - a^2) / d).
+    """
+    some = at_knots[..., :: 1 + at_knots.shape[2] // _TIMES]
+    covariance = some.mT @ modelled @ some
+    sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2).clip(1e-300))[..., None]
+    alike = ((covariance / sd / sd.mT) ** 2).mean(axis=(1, 2))
+    return np.asarray(1 / (share**2 + (1 - share**2) * alike))
 
 
 def _by_term(by_view: Floats, separate: bool) -> Floats:

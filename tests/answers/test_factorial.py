@@ -49,7 +49,8 @@ def test_each_column_labels_the_answers(fit):
     assert table.index.names == ["water", "feed", "t"]
     assert table.reset_index().shape == (8, 7)
     one = fit.band(7).sel(water="wet", feed=1)["estimate"]
-    assert one == table.estimate["wet", 1, 7] == fit.mean(7).sel(group=("wet", 1))
+    assert one.item() == pytest.approx(table.estimate["wet", 1, 7], rel=1e-12)
+    assert one.item() == pytest.approx(fit.mean(7).sel(group=("wet", 1)).item(), rel=1e-12)
     assert fit.average().to_dataframe().reset_index().water.tolist() == ["dry", "dry", "wet", "wet"]
     assert fit.vcov([1, 7]).sel(group=("wet", 1), group_other=("dry", 0)).shape == (2, 2)
     assert fit.change(since=0).p_value().index.tolist() == sorted(INTERACTION)
