@@ -222,6 +222,8 @@ SIGNALS = {
     ),
     "erp": Scenario(partial(_erp, n=20), file="erp.csv.gz"),
     "ecg": Scenario(partial(_ecg, n=30), file="ecg.csv.gz"),
+    "erp-whole": Scenario(partial(_erp, n=20, every=1), file="erp.csv.gz"),
+    "ecg-whole": Scenario(partial(_ecg, n=30, every=1), file="ecg.csv.gz"),
 }
 
 SUITES = {

@@ -115,17 +115,15 @@ class StateSpacePosterior:
 
         # Beyond the data: Taylor's series from the edge, plus the process's own wandering.
         beyond, power = t - inside, r - 1 - query.deriv
-        taylor = np.zeros((len(t), r))
-        for k in range(power + 1):
-            taylor[:, query.deriv + k] = beyond**k / factorial(k)
+        taylor = from_edge(beyond, r, query.deriv)
         estimate = (taylor * states[where, :, 2 * r]).sum(axis=1)
         loadings = query.loadings[:, 0]
         if joint:
             spread = _chain_covariance(gains, covariances, taylor, where)
-            spread += self.tau2 * _wandering(beyond[:, None], beyond, power)
+            spread += self.tau2 * wandering(beyond[:, None], beyond, power)
             return np.kron(loadings, estimate), np.kron(np.outer(loadings, loadings), spread)
         spread = np.einsum("qa,qab,qb->q", taylor, covariances[where], taylor)
-        spread += self.tau2 * _wandering(beyond, beyond, power)
+        spread += self.tau2 * wandering(beyond, beyond, power)
         return np.kron(loadings, estimate), np.kron(loadings**2, spread)
 
     def _states(self, times: Floats) -> Floats:
@@ -141,6 +139,14 @@ class StateSpacePosterior:
         return _run(joined, self.order, self.tau2 / self.sigma2, at + np.arange(len(at)))[1]
 
 
+def from_edge(beyond: Floats, order: int, deriv: int) -> Floats:
+    """(q, r) the map from a state to a derivative so far beyond it, by Taylor's series."""
+    out = np.zeros((len(beyond), order))
+    for k in range(order - deriv):
+        out[:, deriv + k] = beyond**k / factorial(k)
+    return out
+
+
 def _chain_covariance(gains: Floats, covariances: Floats, taylor: Floats, where: Ints) -> Floats:
     """The covariance of ``taylor[i] @ state[where[i]]`` along a backward Markov chain."""
     out = np.zeros((len(where), len(where)))
@@ -153,7 +159,7 @@ def _chain_covariance(gains: Floats, covariances: Floats, taylor: Floats, where:
     return np.where(where[:, None] <= where, out, out.T)
 
 
-def _wandering(s: Floats, t: Floats, power: int) -> Floats:
+def wandering(s: Floats, t: Floats, power: int) -> Floats:
     """The covariance of a two-sided Wiener process from zero, integrated ``power`` times."""
     near, apart = np.minimum(np.abs(s), np.abs(t)) * (s * t > 0), np.abs(s - t)
     total = sum(

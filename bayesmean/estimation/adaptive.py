@@ -4,22 +4,23 @@ Each lam has log tau, the log sds of its smooth parts, and the standard normal c
 random walk h. The step of h, zero included, is chosen by Laplace's approximation to the evidence.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg import LinAlgError
 
 from bayesmean._types import Bools, Floats
-from bayesmean.basis.basis import Basis
-from bayesmean.engine.likelihood import Conditional, Penalties
-from bayesmean.engine.prior import Penalty
 from bayesmean.estimation.newton import Point, descend
-from bayesmean.estimation.one_lam import best_multiple, profiled
+from bayesmean.estimation.solution import Node
 from bayesmean.model.adaptation import Adaptation, Lattice
+from bayesmean.model.kernels import SplinePrior
 from bayesmean.uncertainty.nodes import nodes
+
+F = TypeVar("F")
 
 #: The density of each log sd is this power of the sd. The smooth parts have the flat prior of the
 #: kernel (10)'s tau. The rough part's is weaker, or it would set the band of a smooth mean's slope.
@@ -38,70 +39,50 @@ _LONGEST_STEP = 3.0  # in a log sd; the likelihood is close to linear far from i
 
 
 @dataclass(frozen=True)
-class Features:
-    """Independent standard normals, of which an adaptive prior's coefficients are a sum.
+class Trial(Generic[F]):
+    """A fit under an adaptive prior, with each lam's derivatives in its log sds and then in h."""
 
-    Attributes:
-        matrix: (penalised, F) at unit scale.
-        part, local: (F, sds) and (F, nodes) each one's log sd as a map of the log sds, and of h.
-        warp: c at the nodes of the lattice.
-    """
-
-    matrix: Floats
-    part: Floats
-    local: Floats
-    lattice: Lattice
-    warp: Floats
-
-    @staticmethod
-    def of(basis: Basis, lattice: Lattice, warp: Floats) -> "Features":
-        places, noise = basis.innovations
-        local = lattice.weights(places)
-        noise = noise * np.exp(local @ warp)
-        parts = [noise, *(noise @ x for x in basis.smooth_parts)]
-        part = np.repeat(np.eye(len(parts)), [x.shape[1] for x in parts], axis=0)
-        local = np.vstack([local, np.zeros((len(part) - len(local), len(lattice)))])
-        return Features(np.hstack(parts), part, local, lattice, warp)
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A fit under an adaptive prior, with each lam's derivatives in its features' log sds."""
-
-    fit: Conditional
+    fit: F
+    deviance: float
     gradients: list[Floats]
     curvatures: list[Floats]
 
 
-Optimum: TypeAlias = Point[Trial]
+class Solver(Protocol[F]):
+    """The fits at one V under the adaptive priors with one c."""
+
+    def trial(self, log_tau: Floats, adaptations: tuple[Adaptation, ...]) -> Trial[F]: ...
+
+    def unit_variances(self) -> Floats:
+        """For each log sd, its part's variance at half the highest frequency of a plain fit, as a
+        multiple of that fit's."""
 
 
 @dataclass(frozen=True)
-class Search:
-    """The adaptive priors with one step of h, as a function of their parameters x.
+class Search(Generic[F]):
+    """The adaptive priors with one c and one step of h, as a function of their parameters x.
 
     Attributes:
-        plain: the fit with the kernel (10), whose V they share.
-        beyond: (lams,) that fit's likely log taus.
-        rescale: whether each is taken at the best multiple of all the variances.
+        beyond: (lams,) the likely log taus of the kernel (10).
+        sds: how many of a lam's parameters are log sds.
     """
 
-    plain: Conditional
+    solver: Solver[F]
     beyond: Floats
-    features: Features
-    rescale: bool
+    lattice: Lattice
+    warp: Floats
+    sds: int
     step: float = 0.0
 
     @property
-    def sds(self) -> int:
-        """How many of a lam's parameters are log sds."""
-        return len(self.features.part.T)
+    def varies(self) -> bool:
+        """Whether the priors change along the curve."""
+        return bool(self.step or self.warp.any())
 
     @cached_property
     def _walk(self) -> Floats:
         """(nodes, z) h from its coordinates."""
-        lattice = self.features.lattice
-        return self.step * lattice.walk() if self.step else np.zeros((len(lattice), 0))
+        return self.step * self.lattice.walk() if self.step else np.zeros((len(self.lattice), 0))
 
     @cached_property
     def _priors(self) -> tuple[Floats, Floats]:
@@ -109,77 +90,59 @@ class Search:
         powers = np.array([*POWERS[: self.sds], *[0.0] * self._walk.shape[1]] * len(self.beyond))
         return 1.0 * (powers == 0), powers
 
-    def _prior(self, x: Floats) -> tuple[Floats, Penalties, list[tuple[Floats, Floats]]]:
-        """The log taus and penalties; and each lam's features, with their whitener."""
-        basis, features = self.plain.likelihood.layout.basis, self.features
-        by_lam, penalties, scaled = x.reshape(len(self.beyond), -1), [], []
+    def prior(self, x: Floats) -> tuple[Floats, tuple[Adaptation, ...]]:
+        """The log taus and the adaptations."""
+        by_lam, adaptations = x.reshape(len(self.beyond), -1), []
         for own, beyond in zip(by_lam, self.beyond, strict=True):
-            relative = own[: self.sds] - own[0]
             h = (self._walk @ own[self.sds :]).clip(-_FARTHEST, _FARTHEST)
-            along = features.lattice, features.warp, h, self.step
-            adaptation = Adaptation(relative[1:], *along, beyond - own[0])
-            matrix = features.matrix * np.exp(features.part @ relative + features.local @ h)
-            penalty, whitener = Penalty.of_features(basis, matrix, adaptation)
-            penalties.append(penalty)
-            scaled.append((matrix, whitener))
-        return by_lam[:, 0], tuple(penalties), scaled
+            along = self.lattice, self.warp, h, self.step
+            adaptations.append(Adaptation(own[1 : self.sds] - own[0], *along, beyond - own[0]))
+        return by_lam[:, 0], tuple(adaptations)
 
-    def at(self, x: Floats) -> Optimum:
+    def at(self, x: Floats) -> Point[Trial[F]]:
         """The deviance less twice the log prior, with its gradient and its expected curvature."""
-        log_tau, penalties, scaled = self._prior(x)
-        fit = self.plain.with_prior(log_tau, penalties)
-        multiple, gradients, curvatures = best_multiple(fit) if self.rescale else 1.0, [], []
-        for lam, (matrix, whitener) in enumerate(scaled):
-            (covariance, beta), white = fit.moments(lam), whitener @ matrix
-            root = penalties[lam].root / np.sqrt(fit.variances.tau2[lam])
-            seen = white.T @ (len(beta) * white - root @ covariance @ root.T @ white)
-            scores = beta @ root.T @ white
-            gradients.append(2 * (seen.diagonal() - (scores * scores).sum(axis=0) / multiple))
-            curvatures.append(np.square(seen, out=seen) * (4 / len(beta)))
-        return self.point(x, Trial(fit, gradients, curvatures))
+        return self.point(x, self.solver.trial(*self.prior(x)))
 
-    def point(self, x: Floats, trial: Trial) -> Optimum:
+    def point(self, x: Floats, trial: Trial[F]) -> Point[Trial[F]]:
         (walks, powers), size = self._priors, len(x) // len(self.beyond)
         gradient, curvature = np.empty(len(x)), np.zeros((len(x), len(x)))
         for lam, own in enumerate(x.reshape(len(self.beyond), -1)):
-            design, at = self.features.part, slice(lam * size, (lam + 1) * size)
+            design, at = (
+                np.eye(self.sds + len(self.lattice), size),
+                slice(lam * size, (lam + 1) * size),
+            )
             if self.step:
                 free = np.abs(self._walk @ own[self.sds :]) < _FARTHEST
-                design = np.hstack([design, self.features.local @ (self._walk * free[:, None])])
+                design[self.sds :, self.sds :] = self._walk * free[:, None]
             gradient[at] = trial.gradients[lam] @ design
             curvature[at, at] = design.T @ trial.curvatures[lam] @ design
         # A variance is not linear in its log, which adds twice the gradient where that is positive.
         curvature.flat[:: len(x) + 1] += 2 * np.where(walks, 1.0, np.maximum(gradient, 2 * powers))
-        value = profiled(trial.fit, self.rescale) + float((walks * x - 2 * powers) @ x)
+        value = trial.deviance + float((walks * x - 2 * powers) @ x)
         return Point(x, value, gradient + 2 * (walks * x - powers), curvature, trial)
 
-    def climb(self, start: Optimum) -> Optimum:
+    def climb(self, start: Point[Trial[F]]) -> Point[Trial[F]]:
         limits = np.outer([-np.inf, np.inf], np.ones(len(start.x)))
         return descend(self.at, start, limits, _TOLERANCE, _LONGEST_STEP)
 
-    def like(self, fit: Conditional) -> Floats:
-        """The x of a fit's adaptive priors, which are on the same lattice."""
+    def like(self, prior: Node) -> Floats:
+        """The x of adaptive priors on the same lattice."""
         inverse = self._walk.T / (self._walk**2).sum(axis=0)[:, None]
-        rows = zip(fit.log_tau, (penalty.adaptation for penalty in fit.penalties), strict=True)
+        rows = zip(*prior, strict=True)
         return np.concatenate([[x, *(x + a.smooth), *(inverse @ a.local)] for x, a in rows if a])
 
     def first(self) -> Floats:
         """An x whose smooth parts have the kernel (10)'s variance at half its highest frequency."""
-        matrix, mean = self.features.matrix, self.plain.likelihood.layout.model.mean
-        wave = int(np.clip(self.plain.edf / mean.splines / 2, 1, len(matrix))) - 1
-        rough, variance = matrix[wave] ** 2 @ self.features.part[:, :2]
-        smooth = np.log(max(variance, 1e-300)) / 2
-        return np.ravel(
-            self.beyond[:, None] - [1 + np.log(rough) / 2, smooth, smooth + 0.5][: self.sds]
-        )
+        rough, smooth = np.log(self.solver.unit_variances()[:2].clip(1e-300)) / 2
+        return np.ravel(self.beyond[:, None] - [1 + rough, smooth, smooth + 0.5][: self.sds])
 
-    def others(self, best: Optimum) -> list[tuple[Floats, Penalties]]:
+    def others(self, best: Point[Trial[F]]) -> list[Node]:
         """Priors that stand for the posterior."""
         place = np.arange(len(best.x)) % (len(best.x) // len(self.beyond))
         found = skewed_nodes(best.x, best.curvature, place == 0, (place > 0) & (place < self.sds))
-        return [self._prior(x)[:2] for x in found]
+        return [self.prior(x) for x in found]
 
-    def evidence(self, point: Optimum, foreseen: bool = False) -> float:
+    def evidence(self, point: Point[Trial[F]], foreseen: bool = False) -> float:
         """-2 log evidence up to a constant; if foreseen, at the end of a full Newton step."""
         gain = point.gradient @ np.linalg.solve(point.curvature, point.gradient) if foreseen else 0
         occam = np.linalg.slogdet(point.curvature / 2)[1]
@@ -200,21 +163,24 @@ def skewed_nodes(mode: Floats, curvature: Floats, rough: Bools, smooth: Bools) -
 
 
 def adapt(
-    plain: Conditional, beyond: Floats, lattice: Lattice, before: Conditional | None
-) -> tuple[Search, Optimum] | None:
+    solver: Callable[[Floats], Solver[F]],
+    space: SplinePrior,
+    lattice: Lattice,
+    beyond: Floats,
+    before: Node | None = None,
+) -> tuple[Search[F], Point[Trial[F]]] | None:
     """The best adaptive prior. One from a coarser basis gives the start, and the least step.
 
     Returns:
         None if the arithmetic of none holds.
     """
-    layout, earlier = plain.likelihood.layout, before.penalties[0].adaptation if before else None
-    crowding, prior = lattice.crowding(), layout.basis.prior
+    earlier, crowding = before[1][0] if before else None, lattice.crowding()
     multiples = _WARPS if np.ptp(crowding) > _UNEVEN else _WARPS[:1]
-    warps = [k * (prior.order - prior.dims / 2) * crowding for k in multiples]
-    best: tuple[Search, Optimum, Optimum] | None = None
+    warps = [k * (space.order - space.dims / 2) * crowding for k in multiples]
+    best: tuple[Search[F], Point[Trial[F]], Point[Trial[F]]] | None = None
     for warp in [earlier.warp] if earlier else warps:
-        features, step = Features.of(layout.basis, lattice, warp), earlier.step if earlier else 0.0
-        search = Search(plain, beyond, features, layout.model.independent, step)
+        sds, step = len(POWERS) - space.periodic, earlier.step if earlier else 0.0
+        search = Search(solver(warp), beyond, lattice, warp, sds, step)
         with suppress(LinAlgError):
             first = search.at(search.like(before) if before and earlier else search.first())
             point = search.climb(first)
@@ -224,22 +190,24 @@ def adapt(
     return _widened(*best) if best else None
 
 
-def _widened(search: Search, first: Optimum, point: Optimum) -> tuple[Search, Optimum]:
+def _widened(
+    search: Search[F], first: Point[Trial[F]], point: Point[Trial[F]]
+) -> tuple[Search[F], Point[Trial[F]]]:
     """From one step's first and best points, on through the larger steps while they promise."""
-    best = search, point
+    best, last = (search, point), search
     for step in (step for step in _STEPS if step > search.step):
         least, wider = best[0].evidence(best[1]), replace(search, step=step)
-        starts = [wider.point(wider.like(point.result.fit), point.result)]
+        starts = [wider.point(wider.like(last.prior(point.x)), point.result)]
         foreseen = [wider.evidence(starts[0], foreseen=True)]
         if not best[0].step:
             # A rough part that the smooth ones have pushed aside shows nothing of where it is
             # needed, so the first point, at which it had the kernel (10)'s size, is asked too.
-            starts.append(wider.point(wider.like(first.result.fit), first.result))
+            starts.append(wider.point(wider.like(search.prior(first.x)), first.result))
             gain = search.evidence(first, foreseen=True) - wider.evidence(starts[1], foreseen=True)
             foreseen.append(least - gain)
         if min(foreseen) > least + _PROMISING:
             break
-        point = wider.climb(starts[int(np.argmin(foreseen))])
+        last, point = wider, wider.climb(starts[int(np.argmin(foreseen))])
         if wider.evidence(point) < least:
             best = wider, point
     return best

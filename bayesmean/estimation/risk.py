@@ -5,7 +5,9 @@ Where the curves vary far less than V says, as between the beats of an ECG, an a
 a feature that they all share for their chance average, and does worse than no smoothing at all.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,10 +20,29 @@ _MARGIN = 1.25  # a ratio of risks that the error of their estimates seldom reac
 _GAIN = 0.01  # in risk, for which tau is worth raising by a factor of e
 
 
-def safer(fit: Conditional, plain: Conditional, loose: Conditional) -> Conditional | None:
+class _Fit(Protocol):
+    @property
+    def log_tau(self) -> Floats: ...
+
+    def with_prior(self, log_tau: Floats) -> Self: ...
+
+
+F = TypeVar("F", bound=_Fit)
+
+
+def stein(removed: Floats, covariance: Floats, variance: Floats) -> float:
+    """A fit's squared error over time, in units of the loose mean's variance at each.
+
+    Args:
+        removed, covariance: the loose mean less the fit, and their covariance.
+    """
+    excess, held = removed**2 + 2 * (covariance - variance), variance > 0
+    return float(1 + (excess[held] / variance[held]).sum() / held.size)
+
+
+def safer(fit: F, plain: F, risk: Callable[[F], float]) -> F | None:
     """If a fit is clearly worse than the loose mean, and no better than a plain one: that plain
     one, with its tau raised for as long as its risk falls."""
-    risk = Risk.of(loose)
     if (own := risk(fit)) <= _MARGIN:
         return None
     if (least := risk(plain)) * (1 if plain is fit else _MARGIN) > own:
@@ -35,7 +56,7 @@ def safer(fit: Conditional, plain: Conditional, loose: Conditional) -> Condition
 
 @dataclass(frozen=True)
 class Risk:
-    """The squared error of the groups' means over time, in units of the loose mean's variance.
+    """`stein` for the groups' means in knot space.
 
     Attributes:
         rows: (points, k) the means at some of the knots.
@@ -63,5 +84,4 @@ class Risk:
         """One for the loose mean itself."""
         removed = self.estimate - (self.rows @ fit.beta)[..., 0]
         covariance = (self.rows @ fit.precision.inverse_blocks * self.with_score).sum(axis=2)
-        excess, held = removed**2 + 2 * (covariance - self.variance), self.variance > 0
-        return float(1 + (excess[held] / self.variance[held]).sum() / held.size)
+        return stein(removed, covariance, self.variance)

@@ -8,7 +8,9 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Penalties
-from bayesmean.estimation.adaptive import adapt
+from bayesmean.estimation.adaptive import Search, Trial, adapt
+from bayesmean.estimation.features import Features
+from bayesmean.estimation.newton import Point
 from bayesmean.estimation.one_lam import (
     Scan,
     best_multiple,
@@ -17,7 +19,7 @@ from bayesmean.estimation.one_lam import (
     profiled,
     scan,
 )
-from bayesmean.estimation.risk import safer
+from bayesmean.estimation.risk import Risk, safer
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
@@ -61,14 +63,19 @@ def by_marginal_likelihood(
     flexible, multiple = None, best_multiple(plain) if rescale else 1.0
     if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, multiple)[0]
-        flexible = adapt(plain, likely, lattice, before)
-    if flexible and flexible[0].step and (safe := safer(flexible[1].result.fit, plain, loose)):
+        solver, space = partial(Features, plain, lattice, rescale), likelihood.layout.basis.prior
+        earlier = (before.log_tau, before.posterior.adaptations) if before else None
+        flexible = adapt(solver, space, lattice, likely, earlier)
+    if (
+        flexible
+        and flexible[0].step
+        and (safe := safer(flexible[1].result.fit, plain, Risk.of(loose)))
+    ):
         return _rescaled(_alone(safe), rescale)
     if flexible:
         search, best = flexible
-        wider = Smoothing(best.result.fit, best.result.fit, partial(search.others, best))
-        varies = search.step or search.features.warp.any()
-        if varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + UNNEEDED:
+        wider = Smoothing(best.result.fit, best.result.fit, partial(_others, search, best))
+        if search.varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + UNNEEDED:
             return _rescaled(wider, rescale)
     if (broad := floored(loose, found)) is not found:
         found, plain = broad, loose.with_prior(broad.best)
@@ -84,9 +91,17 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)
-    if not penalties[0].adaptation and (safe := safer(fit, fit, loose)):
+    if not penalties[0].adaptation and (safe := safer(fit, fit, Risk.of(loose))):
         return _rescaled(_alone(safe), rescale)
     return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
+
+
+def _others(
+    search: Search[Conditional], best: Point[Trial[Conditional]]
+) -> list[tuple[Floats, Penalties]]:
+    features = search.solver
+    assert isinstance(features, Features)
+    return [(x, tuple(features.penalty(a)[0] for a in own if a)) for x, own in search.others(best)]
 
 
 def _alone(fit: Conditional) -> Smoothing:

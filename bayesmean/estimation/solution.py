@@ -71,6 +71,15 @@ class Solution:
         return self.layout.basis
 
     @property
+    def in_knot_space(self) -> "Solution":
+        """Itself, unless it was found without a basis."""
+        return self
+
+    @property
+    def knots(self) -> Floats:
+        return self.basis.knots
+
+    @property
     def variances(self) -> Variances:
         return self.hyper.variances(self.theta)
 

@@ -80,6 +80,7 @@ def estimate(
 
 def densely(solution: Solution, curves: Curves) -> Solution:
     """The same solution with its posterior and likelihood from the textbook formula."""
+    solution = solution.in_knot_space
     curves = taken_apart(curves) if len(curves.sizes) == 1 else curves
     model, variances, basis = solution.model, solution.variances, solution.basis
     if solution.adaptations[0] and basis.prior.dims == 1:

@@ -5,6 +5,7 @@ P. In the eigenvectors of S^(1/2) P S^(1/2) on its coefficients it is diagonal. 
 unless covariates couple separate groups, and even then its slope at no shift is.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,9 +18,37 @@ SHIFTS = np.linspace(-26, 26, 209)
 _PLATEAU = 1e-6  # a difference in deviance that counts as none
 
 
+class Profile(ABC):
+    """The likelihood along one lam. Methods take a vector of shifts in log lam."""
+
+    @abstractmethod
+    def deviances(self, shifts: Floats, rescale: bool) -> Floats:
+        """The change in deviance; with ``rescale``, at the best multiple of all variances."""
+
+    def best(self, rescale: bool, shifts: Floats = SHIFTS) -> float:
+        """The shift with the highest likelihood."""
+        near = lowest(shifts, self.deviances(shifts, rescale))
+        finer = near + (shifts[1] - shifts[0]) * np.linspace(-1, 1, 51)
+        return lowest(finer, self.deviances(finer, rescale))
+
+    def posterior(self, reach: float) -> tuple[float, float]:
+        """The shift's median and sd, for a half-Cauchy tau whose scale is at this shift."""
+
+        def weigh(shifts: Floats) -> Floats:
+            log = -(self.deviances(shifts, False) + shifts) / 2 - np.logaddexp(0, reach - shifts)
+            weights = np.exp(log - log.max())
+            return np.asarray(weights / weights.sum())
+
+        likely = SHIFTS[weigh(SHIFTS) > 1e-7]
+        grid = np.linspace(likely[0] - 0.25, likely[-1] + 0.25, 60)
+        weights = weigh(grid)
+        median = float(np.interp(0.5, np.cumsum(weights) - weights / 2, grid))
+        return median, float(np.sqrt(weights @ (grid - median) ** 2))
+
+
 @dataclass(frozen=True)
-class Spectrum:
-    """A conditional posterior seen along one lam. Methods take a vector of shifts in log lam.
+class Spectrum(Profile):
+    """A conditional posterior seen along one lam.
 
     Attributes:
         shrinkage: (k,) the prior's share of the precision in each direction.
@@ -59,7 +88,6 @@ class Spectrum:
         return np.asarray(moved.clip(max(1e-12 * self.quadratic, 1e-300)))
 
     def deviances(self, shifts: Floats, rescale: bool) -> Floats:
-        """The change in deviance; with ``rescale``, at the best multiple of all variances."""
         logdets = np.log(self._ratios(shifts)).sum(axis=1) - len(self.scores) * shifts
         fit = self.quadratics(shifts)
         if rescale:
@@ -77,26 +105,6 @@ class Spectrum:
     def edf(self, shifts: Floats) -> Floats:
         """That of these coefficients alone."""
         return np.asarray(1 / self._ratios(shifts) @ (1 - self.shrinkage))
-
-    def best(self, rescale: bool, shifts: Floats = SHIFTS) -> float:
-        """The shift with the highest likelihood."""
-        near = lowest(shifts, self.deviances(shifts, rescale))
-        finer = near + (shifts[1] - shifts[0]) * np.linspace(-1, 1, 51)
-        return lowest(finer, self.deviances(finer, rescale))
-
-    def posterior(self, reach: float) -> tuple[float, float]:
-        """The shift's median and sd, for a half-Cauchy tau whose scale is at this shift."""
-
-        def weigh(shifts: Floats) -> Floats:
-            log = -(self.deviances(shifts, False) + shifts) / 2 - np.logaddexp(0, reach - shifts)
-            weights = np.exp(log - log.max())
-            return np.asarray(weights / weights.sum())
-
-        likely = SHIFTS[weigh(SHIFTS) > 1e-7]
-        grid = np.linspace(likely[0] - 0.25, likely[-1] + 0.25, 60)
-        weights = weigh(grid)
-        median = float(np.interp(0.5, np.cumsum(weights) - weights / 2, grid))
-        return median, float(np.sqrt(weights @ (grid - median) ** 2))
 
 
 def lowest(shifts: Floats, criterion: Floats) -> float:

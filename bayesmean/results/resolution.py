@@ -60,7 +60,7 @@ class Resolution:
         gaps = np.diff(read := np.sort(solution.descriptives.points[:, 0]))
         if np.allclose(gaps, gaps[:1], rtol=1e-3) and (gaps > even[1] - _TIE).all():
             return np.empty(0)  # the readings are even themselves, and no closer
-        marks = np.sort(np.r_[0, read, solution.basis.knots[:, 0], 1])
+        marks = np.sort(np.r_[0, read, solution.knots[:, 0], 1])
         marks = marks[np.diff(marks, prepend=-np.inf) > _TIE]
         ranks, added = np.arange(len(marks)), np.empty(0)
         ends = even[np.unique(even[1:-1].searchsorted(marks))[:, None] + [0, 1]]

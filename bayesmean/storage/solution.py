@@ -15,7 +15,10 @@ from bayesmean.estimation.problem import layout_of
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.precision import BlockCovariance
 from bayesmean.model.hyperparameters import Hyperparameters, Scales
+from bayesmean.model.model import Model
+from bayesmean.signals.solution import SignalSolution
 from bayesmean.storage import model as models
+from bayesmean.storage import signals
 from bayesmean.uncertainty.band import Calibration
 
 #: The stored name of each description of the data.
@@ -37,8 +40,9 @@ _DATA = {
 
 
 def write(found: Solution) -> dict[str, Any]:
-    standard, scales, band = found.standard, found.hyper.scales, found.calibration
-    return {
+    standard, scales = found.standard, found.hyper.scales
+    own = signals.write(found) if isinstance(found, SignalSolution) else _of_knot_space(found)
+    return own | {
         "model": models.write(found.model),
         "data": {key: getattr(found.descriptives, name) for key, name in _DATA.items()},
         "standardisation": {
@@ -46,8 +50,6 @@ def write(found: Solution) -> dict[str, Any]:
             "scale": standard.scale,
             "mean_size": standard.mean_size,
         },
-        "basis": models.write_basis(found.basis),
-        "layout": {"separate": found.layout.separate, "longest": found.layout.longest},
         "hyperparameters": {
             "names": [parameter.name for parameter in found.hyper.parameters],
             "values": found.theta,
@@ -63,6 +65,14 @@ def write(found: Solution) -> dict[str, Any]:
         "edf": found.edf,
         "unit_weight": found.unit_weight,
         "eventless": found.eventless and asdict(found.eventless),
+    }
+
+
+def _of_knot_space(found: Solution) -> dict[str, Any]:
+    band = found.calibration
+    return {
+        "basis": models.write_basis(found.basis),
+        "layout": {"separate": found.layout.separate, "longest": found.layout.longest},
         "posterior": _of_posterior(found.on_basis, found),
         "exact": _of_posterior(found.exact, found),
         "interpolant": _of_posterior(found.interpolant, found),
@@ -76,26 +86,46 @@ def write(found: Solution) -> dict[str, Any]:
 
 
 def read(stored: dict[str, Any], schema: Schema) -> Solution:
-    model, own, band = (
-        models.read(stored["model"], schema),
-        stored["hyperparameters"],
-        stored["band"],
-    )
-    prior, standard, scales = model.mean.prior, stored["standardisation"], own["scales"]
-    described = Descriptives(**{name: stored["data"][key] for key, name in _DATA.items()})
+    model, own = models.read(stored["model"], schema), stored["hyperparameters"]
+    standard, scales = stored["standardisation"], own["scales"]
+    hyper = Hyperparameters(model, Scales(scales["spread"], scales["gap"], scales["frequency"]))
+    values = dict(zip(own["names"], own["values"], strict=True))
+    fields: dict[str, Any] = {
+        "hyper": hyper,
+        "descriptives": Descriptives(**{name: stored["data"][key] for key, name in _DATA.items()}),
+        "standard": Standard(
+            standard["centre"], standard["scale"], standard["mean_size"], model.design_based
+        ),
+        "theta": np.array([values[parameter.name] for parameter in hyper.parameters]),
+        "deviance": stored["deviance"],
+        "edf": stored["edf"],
+        "nodes": tuple((node["log_tau"], _adaptations(node, model)) for node in own["nodes"]),
+        "loose": own["loose"],
+        "theta_covariance": own["covariance"],
+        "unit_weight": stored.get("unit_weight", 1.0),
+        "eventless": Eventless(**stored["eventless"]) if stored.get("eventless") else None,
+    }
+    if "signals" in stored:
+        return signals.read(stored["signals"], fields)
+    return Solution(**fields, **_in_knot_space(stored, schema, model, fields["descriptives"]))
+
+
+def _adaptations(section: dict[str, Any], model: Model) -> Any:
+    return tuple(models.read_adaptation(x, model.mean.prior) for x in section["adaptations"])
+
+
+def _in_knot_space(
+    stored: dict[str, Any], schema: Schema, model: Model, described: Descriptives
+) -> dict[str, Any]:
+    prior, band = model.mean.prior, stored["band"]
     basis = models.read_basis(stored["basis"], prior)
     crossed = 0 if schema.crossed_levels is None else len(schema.crossed_levels)
     layout = layout_of(model, described, basis, stored["layout"]["longest"], crossed)
-    hyper = Hyperparameters(model, Scales(scales["spread"], scales["gap"], scales["frequency"]))
-    values = dict(zip(own["names"], own["values"], strict=True))
-
-    def adaptations(section: dict[str, Any]) -> Any:
-        return tuple(models.read_adaptation(each, prior) for each in section["adaptations"])
 
     def on_basis(section: dict[str, Any]) -> KnotPosterior:
         its = models.read_basis(section["basis"], prior) if section["basis"] else basis
         covariance = BlockCovariance(section["blocks"], section["left"], section["right"])
-        fit = section["coefficients"], covariance, section["tau2"], adaptations(section)
+        fit = section["coefficients"], covariance, section["tau2"], _adaptations(section, model)
         return KnotPosterior(model.mean, its, *fit)
 
     def posterior(section: dict[str, Any] | None) -> Posterior | None:
@@ -104,24 +134,15 @@ def read(stored: dict[str, Any], schema: Schema) -> Solution:
         series = Series(section["t"], section["y"], section["weight"], section["scatter"])
         return StateSpacePosterior(series, prior.order, section["sigma2"], section["tau2"])
 
-    return Solution(
-        replace(layout, separate=stored["layout"]["separate"]),
-        hyper,
-        described,
-        Standard(standard["centre"], standard["scale"], standard["mean_size"], model.design_based),
-        np.array([values[parameter.name] for parameter in hyper.parameters]),
-        on_basis(stored["posterior"]),
-        Calibration(on_basis(band["error"]), band["support"], band["variances"], band["units"]),
-        stored["deviance"],
-        stored["edf"],
-        tuple((node["log_tau"], adaptations(node)) for node in own["nodes"]),
-        own["loose"],
-        own["covariance"],
-        posterior(stored["exact"]),
-        posterior(stored["interpolant"]),
-        stored.get("unit_weight", 1.0),
-        Eventless(**stored["eventless"]) if stored.get("eventless") else None,
-    )
+    return {
+        "layout": replace(layout, separate=stored["layout"]["separate"]),
+        "on_basis": on_basis(stored["posterior"]),
+        "calibration": Calibration(
+            on_basis(band["error"]), band["support"], band["variances"], band["units"]
+        ),
+        "exact": posterior(stored["exact"]),
+        "interpolant": posterior(stored["interpolant"]),
+    }
 
 
 def _of_posterior(posterior: Posterior | None, found: Solution) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Penalties
 from bayesmean.engine.posterior import KnotPosterior
 from bayesmean.linalg.precision import BlockCovariance
-from bayesmean.model.mean import Query
+from bayesmean.model.mean import Mean, Query
 from bayesmean.uncertainty.sandwich import FEWEST_UNITS, Meat
 
 
@@ -34,16 +34,19 @@ class Calibration:
     units: int
 
     def freedom(self, loadings: Floats) -> Floats:
-        """(L,) Satterthwaite's degrees of freedom over the terms that each function draws on."""
-        mean = self.error.mean
-        shares = loadings**2 * self.variances
-        spread = shares**2 @ (1 / (self.support - 1).clip(1))
-        most = max(self.units - 1 - mean.adjustments, 1)
-        own = np.divide(
-            shares.sum(axis=1) ** 2, spread, out=np.full(len(shares), 1.0 * most), where=spread > 0
-        )
-        pooled = loadings[:, self.support < FEWEST_UNITS].any(axis=1)
-        return np.where(pooled, max(self.units - mean.groups, 1), own).clip(1, most)
+        return freedom(self.error.mean, self.support, self.variances, self.units, loadings)
+
+
+def freedom(mean: Mean, support: Floats, variances: Floats, units: int, loadings: Floats) -> Floats:
+    """(L,) Satterthwaite's degrees of freedom over the terms that each function draws on."""
+    shares = loadings**2 * variances
+    spread = shares**2 @ (1 / (support - 1).clip(1))
+    most = max(units - 1 - mean.adjustments, 1)
+    own = np.divide(
+        shares.sum(axis=1) ** 2, spread, out=np.full(len(shares), 1.0 * most), where=spread > 0
+    )
+    pooled = loadings[:, support < FEWEST_UNITS].any(axis=1)
+    return np.where(pooled, max(units - mean.groups, 1), own).clip(1, most)
 
 
 def calibrate(

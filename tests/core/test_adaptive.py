@@ -11,7 +11,8 @@ from scipy.linalg import null_space
 import bayesmean as bm
 from bayesmean.basis.knots import basis_on
 from bayesmean.engine.prior import Penalty
-from bayesmean.estimation.adaptive import Features, Search
+from bayesmean.estimation.adaptive import Search
+from bayesmean.estimation.features import Features
 from bayesmean.model.adaptation import Adaptation, Lattice
 from bayesmean.model.kernels import SplinePrior
 
@@ -73,8 +74,9 @@ def test_the_gradient_agrees_with_finite_differences(effect):
         kept.likelihood.at(kept.solution.theta),
         Lattice.among(kept.problem.candidates.points, False),
     )
-    features = Features.of(kept.solution.basis, lattice, np.linspace(-1, 1, len(lattice)))
-    search = Search(plain, plain.log_tau, features, effect is None, step=0.5)
+    warp = np.linspace(-1, 1, len(lattice))
+    features = Features(plain, lattice, effect is None, warp)
+    search = Search(features, plain.log_tau, lattice, warp, sds=3, step=0.5)
     at = np.random.default_rng(0).normal(size=2 * (2 + len(lattice)))
     differences = [
         (search.at(at + s).value - search.at(at - s).value) / 2e-5 for s in 1e-5 * np.eye(len(at))

@@ -1,0 +1,1 @@
+"""Long curves on one grid, in state space: the same model, at a cost linear in their length."""

@@ -1,0 +1,74 @@
+"""The model's processes as states that take exact steps: integrated and damped white noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import comb, factorial, gammainc
+
+from bayesmean._types import Floats, Ints
+from bayesmean.model.effects import EffectCovariance, Matern
+
+
+def taylor(steps: Floats, powers: Ints) -> Floats:
+    """(M, d, d) the transitions of states that are a process integrated so many times."""
+    apart = powers[:, None] - powers
+    terms = steps[:, None] ** np.arange(np.ptp(powers) + 1)
+    return np.asarray(terms[:, apart.clip(0)] * ((apart >= 0) / factorial(apart.clip(0))))
+
+
+@dataclass(frozen=True)
+class Wiener:
+    """The shocks of such states, where that process is Wiener's: S R R' S at each step.
+
+    Attributes:
+        scales, root: (k, M) the diagonals of S, and (k, rank) R.
+    """
+
+    scales: Floats
+    root: Floats
+
+    @staticmethod
+    def of(steps: Floats, powers: Ints, factor: Floats | float = 1.0) -> "Wiener":
+        """With each state multiplied by a factor."""
+        distinct, where = np.unique(powers, return_inverse=True)
+        root = np.linalg.cholesky(1 / (distinct[:, None] + distinct + 1))[where]
+        return Wiener(factor * steps ** (powers[:, None] + 0.5), root / factorial(powers)[:, None])
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """(M, k, k)."""
+        return np.asarray(
+            self.scales.T[:, None] * (self.root @ self.root.T) * self.scales.T[..., None]
+        )
+
+    def standardised(self, scores: Floats) -> Floats:
+        """(rank, M, c) the expected shocks in their own sds, from (d, M, c) scores."""
+        return np.tensordot(self.root, scores[: len(self.root)] * self.scales[..., None], (0, 0))
+
+    def traces(self, information: Floats, lost: Floats) -> Floats:
+        """(M,) the variance of those, from the scores' covariance and a root of what it lacks."""
+        k, taken = len(self.root), self.standardised(lost)
+        whole = np.einsum("jab,jab->j", self.covariance, information[:, :k, :k])
+        return np.asarray(whole - np.einsum("kjc,kjc->j", taken, taken))
+
+
+def materns(effect: EffectCovariance, steps: Floats) -> tuple[Floats, Floats, Floats]:
+    """The transitions, shocks and (d,) loadings of an effect's processes, from equilibrium."""
+    sizes = [
+        int(process.nu + 0.5) for process, _ in effect.processes if isinstance(process, Matern)
+    ]
+    transitions, shocks = np.zeros((2, len(steps), sum(sizes), sum(sizes)))
+    loadings, first = np.zeros(sum(sizes)), 0
+    # An even grid has a few distinct steps, which differ by rounding.
+    distinct, where = np.unique(steps, return_inverse=True)
+    for size, (_, (log_sd, log_length)) in zip(sizes, effect.processes, strict=True):
+        x, powers = distinct * np.sqrt(2 * size - 1) / np.exp(log_length), np.arange(size)[::-1]
+        both, own = powers[:, None] + powers, slice(first, first + size)
+        steady = comb(both, powers) / 2.0**both
+        steady *= np.exp(2 * log_sd) / steady[0, 0]
+        reached = gammainc(1 + np.arange(2 * size - 1), 2 * x[:, None])[:, both]
+        transitions[:, own, own] = (taylor(x, powers) * np.exp(-x)[:, None, None])[where]
+        shocks[:, own, own] = (steady * reached)[where]
+        shocks[0, own, own], loadings[first], first = steady, 1.0, first + size
+    return transitions, shocks, loadings

@@ -1,0 +1,123 @@
+"""Long curves on one grid: state space against the dense formula and the solver in knot space."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+from scipy.stats import sem
+
+import bayesmean as bm
+from bayesmean.effects import Matern, Polynomial
+from bayesmean.estimation.adaptive import Search
+from bayesmean.model.adaptation import Lattice
+from bayesmean.signals import solve
+from bayesmean.signals.means import Adaptive, Means
+from bayesmean.signals.solution import SignalSolution
+from bayesmean.signals.timeline import Timeline
+
+T = np.sort(np.random.default_rng(0).uniform(0, 10, solve.LONG))
+ARM = np.arange(9) % 3 == 0
+POINTS = [7.3, -1.0, T[4], 0.5, 11.0, 5.02, 0.5]
+
+
+def around(mean, n=9, seed=0):
+    rng = np.random.default_rng(seed)
+    drift = lfilter([0.15], [1, -0.95], rng.normal(size=(n, len(mean))))
+    return mean + rng.normal(0, 0.5, (n, 1)) + drift + rng.normal(0, 0.3, drift.shape)
+
+
+def long_fit(*data, **options):
+    fit = bm.fit(*data, **options)
+    assert isinstance(fit._record.solution, SignalSolution)
+    return fit
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"order": 1},
+        {"group": ARM, "lam": 1e-7},
+        {"order": 3, "curve_effect": Matern(0.5) + Matern(2.5)},
+        {"curve_effect": Polynomial(1), "weights": np.tile(1 + T, (9, 1))},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_the_posterior_and_the_likelihood_are_the_dense_formulas(options):
+    y, options = around(np.sin(T)), options | {"t": T, "adaptive": False}
+    fit, dense = long_fit(y, **options), bm.fit(y, solver="dense", **options)
+    assert_allclose(fit.log_marginal_likelihood, dense.log_marginal_likelihood, atol=1e-6)
+    assert_allclose(fit.edf, dense.edf, atol=1e-6)
+    for deriv in range(min(options.get("order", 2), 2)):
+        assert_allclose(fit.mean(POINTS, deriv=deriv), dense.mean(POINTS, deriv=deriv), atol=1e-6)
+        ours, theirs = (x.vcov(POINTS, deriv=deriv, calibrate=False) for x in (fit, dense))
+        assert_allclose(ours, theirs, atol=1e-6 * float(theirs.max()))
+
+
+@pytest.mark.parametrize("mean", [np.sin(T), 2.0 * (T > 5)], ids=["smooth", "step"])
+def test_the_default_band_is_that_of_the_solver_in_knot_space(mean, monkeypatch):
+    y = around(mean, n=18)
+    fit = long_fit(y, t=T, group=np.tile(ARM, 2))
+    monkeypatch.setattr(solve, "LONG", np.inf)
+    other = bm.fit(y, t=T, group=np.tile(ARM, 2))
+    assert_allclose(fit.sigma, other.sigma, rtol=0.02)
+    for ours, theirs in [(fit, other), (fit.contrast(True, False), other.contrast(True, False))]:
+        band, expected = ours.band(T), theirs.band(T)
+        assert abs((band["estimate"] - expected["estimate"]) / expected["sd"]).max() < 0.35
+        assert_allclose(band["sd"], expected["sd"], rtol=0.15)
+
+
+def test_the_gradient_agrees_with_finite_differences():
+    solution = long_fit(around(2.0 * (T > 5)), t=T, group=ARM)._record.solution
+    signals, variances = solution.error.posterior.signals, solution.variances
+    plain = Means(Timeline(signals, variances, None), 1.0, np.ones(1))
+    lattice = Lattice.among(signals.t[:, None], False)
+    warp = np.linspace(-1, 1, len(lattice))
+    search = Search(Adaptive(plain, variances, lattice, warp), np.ones(1), lattice, warp, 3, 0.5)
+    at = 2 + np.random.default_rng(0).normal(size=2 + len(lattice))
+    differences = [
+        (search.at(at + s).value - search.at(at - s).value) / 2e-5 for s in 1e-5 * np.eye(len(at))
+    ]
+    assert_allclose(search.at(at).gradient, differences, rtol=1e-4, atol=1e-4)
+
+
+def test_the_covariance_holds_the_band_and_the_areas():
+    fit, t = long_fit(around(np.sin(T)), t=T, group=ARM), np.linspace(-1, 11, 40)[::-1]
+    matrix = fit.vcov(t).values.reshape(80, 80)
+    assert_allclose(matrix.diagonal(), fit.band(t)["sd"].values.ravel() ** 2, rtol=1e-6)
+    assert np.linalg.eigvalsh(matrix).min() > -1e-9
+
+
+def test_no_limit_on_knots_hides_fine_detail():
+    t = np.arange(5000.0)
+    truth = np.sin(t * 1.5)
+    y = around(truth, n=6)
+    band = long_fit(y, t=t, adaptive=False).band(t)
+    assert np.mean((band["estimate"].values - truth) ** 2) < 1.05 * np.mean(
+        (y.mean(0) - truth) ** 2
+    )
+    assert np.mean((band["lower"] < truth) & (truth < band["upper"])) > 0.93
+    assert np.median(band["sd"] / sem(y)) < 1.15
+
+
+def test_a_shuffled_table_a_saved_file_and_single_curves_agree(tmp_path):
+    y = around(2.0 * (T > 5))
+    fit = long_fit(y, t=T)
+    table = pd.DataFrame({"id": np.arange(9).repeat(len(T)), "t": np.tile(T, 9), "y": y.ravel()})
+    other = long_fit(table.sample(frac=1, random_state=0), t="t", y="y", curve="id")
+    xr.testing.assert_allclose(other.band(), fit.band(), rtol=1e-4, atol=1e-4)
+    fit.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(loaded.band(), fit.band())
+    curves = loaded.predict(T)["estimate"].values
+    assert_allclose(curves.mean(axis=0), y.mean(axis=0), atol=0.4)
+    assert_allclose((y - curves).std(), fit.sigma, rtol=0.15)
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_curves_without_noise_give_their_column_means(spread):
+    y = np.sin(T) * (1 + spread * np.random.default_rng(0).normal(size=(9, 1)))
+    band = long_fit(y, t=T).band(T)
+    assert_allclose(band["estimate"], y.mean(axis=0), atol=0.02)
+    assert_allclose(band["sd"].max(), sem(y).max(), rtol=0.15, atol=1e-4)
