@@ -82,4 +82,4 @@ def _centred(found: list[tuple[Floats, Floats]]) -> tuple[float, Floats, Floats]
     count = float(np.rint(multiplier @ multiplier))
     mean = y @ multiplier / count
     y -= mean[:, None] * multiplier
-    return count, mean, gram_root(y @ y.T, 1e-15)[0].T.copy() if y.shape[1] > 1.5 * len(y) else y
+    return count, mean, gram_root(y @ y.T).T.copy() if y.shape[1] > 1.5 * len(y) else y
