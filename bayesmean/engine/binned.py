@@ -53,11 +53,12 @@ class BinnedResiduals(Additive):
         sums, squares, best, needed = self.sums, self.squares, 0.0, 0
         while (cells := sums.shape[1]) > knots:
             own = self.of_curves[:, cells : 2 * cells] if by_curve else squares
-            excess, size = (sums**2 - own).sum(), np.linalg.norm(squares) + 1e-150
-            if excess > max(_THRESHOLD * np.sqrt(2) * np.linalg.norm(own), best * size):
-                best, needed = excess / size, cells
+            excess = (sums**2 - own).sum()
+            # Only the peak is tested: finer cells are not independent, and would pass too easily.
+            if (misfit := excess / (np.linalg.norm(squares) + 1e-150)) > best:
+                best, needed = misfit, cells * (excess > _THRESHOLD * np.sqrt(2 * (own**2).sum()))
             sums, squares = (x[:, ::2] + x[:, 1::2] for x in (sums, squares))
-        return needed
+        return int(needed)
 
 
 @njit(cache=True, nogil=True)
