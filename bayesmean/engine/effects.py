@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from bayesmean._types import Floats, Ints
 from bayesmean.linalg import ragged
@@ -63,7 +62,7 @@ class EffectBlocks:
 
     def __init__(self, design: EffectDesign, effect: EffectCovariance) -> None:
         self.design, self.effect, z = design, effect, design.features
-        self.covariance = Ragged(_of_polynomial(z.data, z.rows, effect.polynomial), z.rows, z.rows)
+        self.covariance = z.holding(z.stacked() @ effect.polynomial) @ z.T
         self._slopes: list[tuple[float, Ragged]] = []
         for (process, theta), compared in zip(effect.processes, design.compared, strict=True):
             value, *others = map(design.blocks, process.covariance(theta, compared))
@@ -73,7 +72,7 @@ class EffectBlocks:
     def gradient(self, w: Floats) -> tuple[Floats, Floats]:
         """<W, dC> for each parameter, and Z' W Z, which is the gradient in D."""
         z, slopes = self.design.features, self.effect.polynomial_slopes
-        of_polynomial = _in_polynomial(z.data, z.rows, w, len(self.effect.polynomial))
+        of_polynomial = z.stacked().T @ (self.covariance.holding(w) @ z).stacked()
         of_entries = slopes.reshape(len(slopes), of_polynomial.size).dot(of_polynomial.ravel())
         of_processes = [times * w.dot(slope.data) for times, slope in self._slopes]
         return np.array([*of_entries.tolist(), *of_processes]), of_polynomial
@@ -87,47 +86,3 @@ class EffectBlocks:
         z = self.design.features.stacked()
         own = [times * slope.stacked()[None] for times, slope in self._slopes]
         return np.concatenate([z @ self.effect.polynomial_slopes @ z.T, *own])
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _of_polynomial(z: Floats, sizes: Ints, polynomial: Floats) -> Floats:
-    """The blocks Z D Z', for Z given row by row."""
-    count = 0
-    for size in sizes:
-        count += size * size
-    out, u = np.empty(count), np.uint64
-    q, first, at = u(len(polynomial)), u(0), u(0)
-    row = np.empty(q)
-    for size in sizes:
-        m = u(size)
-        for i in range(m):
-            for a in range(q):
-                row[a] = 0.0
-                for b in range(q):
-                    row[a] += polynomial[a, b] * z[(first + i) * q + b]
-            for j in range(i + u(1)):
-                total = 0.0
-                for a in range(q):
-                    total += row[a] * z[(first + j) * q + a]
-                out[at + i * m + j] = out[at + j * m + i] = total
-        first, at = first + m, at + m * m
-    return out
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _in_polynomial(z: Floats, sizes: Ints, w: Floats, count: int) -> Floats:
-    """Z' W Z, for so many features."""
-    u = np.uint64
-    q, first, at = u(count), u(0), u(0)
-    out = np.zeros((count, count))
-    for size in sizes:
-        m = u(size)
-        for i in range(m):
-            for a in range(q):
-                total = 0.0
-                for j in range(m):
-                    total += w[at + i * m + j] * z[(first + j) * q + a]
-                for b in range(q):
-                    out[a, b] += total * z[(first + i) * q + b]
-        first, at = first + m, at + m * m
-    return out

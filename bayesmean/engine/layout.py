@@ -111,10 +111,11 @@ class Layout:
         return PlacedRows(cells, view[first], place.astype(np.uint32), views, size)
 
     def rows(self, design: Design, per_view: Ints, typical: float) -> Rows:
-        """X for blocks of a typical size: dense where that is no larger than they are."""
+        """X for blocks of a typical size: dense only where they are few, and as large as it."""
         mean, basis = self.in_view, self.basis
         width = mean.splines * len(basis)
-        small = width <= 2 * typical or self.size * width**2 <= _SMALL
+        few = width <= 2 * typical and len(design) <= 4 * width * len(per_view)
+        small = few or self.size * width**2 <= _SMALL
         if self.model.shared or small or basis.prior.dims > 1:
             matrix = self.mean_rows(design)
             if self.shared_basis:

@@ -17,6 +17,9 @@ from bayesmean.linalg.ragged import Ragged
 
 Indices: TypeAlias = NDArray[np.uint32]
 
+#: Columns for each of a block's rows, below which a pass along them all beats picking entries.
+_CROWDED = 8
+
 
 @dataclass(frozen=True)
 class DenseRows:
@@ -241,10 +244,23 @@ def _gram(
 ) -> None:
     """Add to ``out`` a matrix that, added to its transpose, is L' Q L."""
     u = np.uint64
-    first, at, width = u(0), u(0), u(index.shape[1])
+    first, at, width, sums = u(0), u(0), u(index.shape[1]), np.zeros(out.shape[1])
     for block in range(len(sizes)):
-        m, own = u(sizes[block]), out[view[first]]
+        m, own, low, high = u(sizes[block]), out[view[first]], u(len(sums)), u(0)
         for i in range(m):
+            for a in range(width):
+                low, high = min(low, u(index[first + i, a])), max(high, u(index[first + i, a]))
+            if high - low < _CROWDED * i:
+                for j in range(i + u(1)):
+                    weight = weights[at + i * m + j] * (0.5 if i == j else 1.0)
+                    for b in range(width):
+                        sums[index[first + j, b]] += weight * values[first + j, b]
+                for a in range(width):
+                    left, row = values[first + i, a], index[first + i, a]
+                    for column in range(low, high + u(1)):
+                        own[row, column] += left * sums[column]
+                sums[low : high + u(1)] = 0.0
+                continue
             for j in range(i + u(1)):
                 weight = weights[at + i * m + j] * (0.5 if i == j else 1.0)
                 for a in range(width):
@@ -261,17 +277,30 @@ def _blocks(index: Indices, values: Floats, view: Indices, middle: Floats, sizes
     for size in sizes:
         count += size * size
     out, u = np.empty(count), np.uint64
-    first, at, width = u(0), u(0), u(index.shape[1])
+    first, at, width, sums = u(0), u(0), u(index.shape[1]), np.empty(middle.shape[1])
     for block in range(len(sizes)):
-        m, own = u(sizes[block]), middle[view[first]]
+        m, own, low, high = u(sizes[block]), middle[view[first]], u(len(sums)), u(0)
         for i in range(m):
+            for a in range(width):
+                low, high = min(low, u(index[first + i, a])), max(high, u(index[first + i, a]))
+            crowded = high - low < _CROWDED * i
+            if crowded:
+                sums[low : high + u(1)] = 0.0
+                for a in range(width):
+                    left, row = values[first + i, a], index[first + i, a]
+                    for column in range(low, high + u(1)):
+                        sums[column] += left * own[row, column]
             for j in range(i + u(1)):
                 total = 0.0
-                for a in range(width):
-                    inner, row = 0.0, index[first + i, a]
+                if crowded:
                     for b in range(width):
-                        inner += own[row, index[first + j, b]] * values[first + j, b]
-                    total += values[first + i, a] * inner
+                        total += sums[index[first + j, b]] * values[first + j, b]
+                else:
+                    for a in range(width):
+                        inner, row = 0.0, index[first + i, a]
+                        for b in range(width):
+                            inner += own[row, index[first + j, b]] * values[first + j, b]
+                        total += values[first + i, a] * inner
                 out[at + i * m + j] = out[at + j * m + i] = total
         first, at = first + m, at + m * m
     return out
