@@ -103,12 +103,12 @@ class Layout:
         """X for blocks that each have one crossed level, from one shared effect's columns."""
         (*nested, crossed), sites = self.shared_widths, z.shape[1]
         first = np.flatnonzero(np.diff(view * self.crossed_levels + level, prepend=-1))
-        matrix = np.hstack([np.tile(z, 1 + sum(nested) // sites), of_mean])
-        place = np.tile(np.arange(matrix.shape[1]), (len(first), 1))
-        place[:, sum(nested) : -self.width] += sites * level[first, None]
-        place[:, -self.width :] += crossed - sites
-        cells, size = DenseRows(matrix, np.add.reduceat(sizes, first)), int(place[0, -1]) + 1
-        return PlacedRows(cells, view[first], place.astype(np.uint32), views, size)
+        outside = sum(nested) + crossed
+        starts = [[0, at, sites] for at in range(0, sum(nested) + 1, sites)]
+        runs = np.tile([*starts, [sites, outside, self.width]], (len(first), 1, 1))
+        runs[:, -2, 1] += sites * level[first]
+        cells = DenseRows(np.hstack([z, of_mean]), np.add.reduceat(sizes, first))
+        return PlacedRows(cells, view[first], runs.astype(np.uint32), views, outside + self.width)
 
     def rows(self, design: Design, per_view: Ints, typical: float) -> Rows:
         """X for blocks of a typical size: dense only where they are few, and as large as it."""

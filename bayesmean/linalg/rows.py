@@ -163,56 +163,65 @@ class PlacedRows:
     """X whose blocks fall into cells, each in a few columns. The methods are those of DenseRows.
 
     Attributes:
-        cells: those columns, with each cell as a view.
-        view, place: (cells,) the view of each, and (cells, u) where in it those columns stand.
+        cells: the distinct ones among those columns, with each cell as a view.
+        view: (cells,) the view of each.
+        runs: (cells, r, 3) for each run of columns, its start in the cell, its start in the view,
+            and its length.
         views, size: how many views there are, and k.
     """
 
     cells: DenseRows
     view: Ints
-    place: Indices
+    runs: Indices
     views: int
     size: int
 
     def times(self, coefficients: Floats) -> Floats:
-        return self.cells.times(coefficients[self.view[:, None], self.place])
+        return self.cells.times(self._in_cells(coefficients, both=False))
 
     def collect(self, values: Floats) -> Floats:
-        columns = np.tile(np.arange(values.shape[1], dtype=np.uint32), (len(self.view), 1))
-        out = np.zeros((self.views, self.size, values.shape[1]))
-        return _scatter(self.cells.collect(values), self.view, self.place, columns, out)
+        return self._in_views(self.cells.collect(values), both=False)
 
     def gram(self, weights: Ragged) -> Floats:
-        out = np.zeros((self.views, self.size, self.size))
-        return _scatter(self.cells.gram(weights), self.view, self.place, self.place, out)
+        return self._in_views(self.cells.gram(weights), both=True)
 
     def blocks(self, middle: Floats, sizes: Ints) -> Ragged:
-        own = _gather(np.ascontiguousarray(middle), self.view, self.place)
-        return self.cells.blocks(own, sizes)
+        return self.cells.blocks(self._in_cells(middle, both=True), sizes)
+
+    def _in_cells(self, of_views: Floats, both: bool) -> Floats:
+        width = self.cells.matrix.shape[1]
+        out = np.zeros((len(self.view), width, width if both else of_views.shape[2]))
+        _exchange(out, np.require(of_views, requirements=["C", "W"]), self.view, self.runs, both, False)
+        return out
+
+    def _in_views(self, of_cells: Floats, both: bool) -> Floats:
+        out = np.zeros((self.views, self.size, self.size if both else of_cells.shape[2]))
+        _exchange(of_cells, out, self.view, self.runs, both, True)
+        return out
 
 
 Rows: TypeAlias = DenseRows | MappedRows | PlacedRows
 
 
 @njit(cache=True, nogil=True)
-def _scatter(values: Floats, view: Ints, rows: Indices, columns: Indices, out: Floats) -> Floats:
-    for cell in range(len(view)):
-        for i in range(rows.shape[1]):
-            target = out[view[cell], rows[cell, i]]
-            for j in range(columns.shape[1]):
-                target[columns[cell, j]] += values[cell, i, j]
-    return out
-
-
-@njit(cache=True, nogil=True)
-def _gather(matrices: Floats, view: Ints, place: Indices) -> Floats:
-    out = np.empty((len(view), place.shape[1], place.shape[1]))
-    for cell in range(len(view)):
-        for i in range(place.shape[1]):
-            source = matrices[view[cell], place[cell, i]]
-            for j in range(place.shape[1]):
-                out[cell, i, j] = source[place[cell, j]]
-    return out
+def _exchange(cells: Floats, views: Floats, view: Ints, runs: Indices, both: bool, out: bool) -> None:
+    """Add the views to the cells, or the cells ``out`` to the views, by the runs of their rows or
+    of ``both`` axes."""
+    whole = np.zeros((1, 3), np.uint32)
+    whole[0, 2] = cells.shape[2]
+    for c in range(len(view)):
+        cell, own, rows, columns = cells[c], views[view[c]], runs[c], runs[c] if both else whole
+        for r in range(len(rows)):
+            for s in range(len(columns)):
+                left, right = columns[s, 0], columns[s, 1]
+                for i in range(rows[r, 2]):
+                    here, there = rows[r, 0] + i, rows[r, 1] + i
+                    if out:
+                        for j in range(columns[s, 2]):
+                            own[there, right + j] += cell[here, left + j]
+                    else:
+                        for j in range(columns[s, 2]):
+                            cell[here, left + j] += own[there, right + j]
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
