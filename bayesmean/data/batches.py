@@ -16,6 +16,7 @@ from bayesmean.data.partitions import InMemory
 Batch: TypeAlias = Sequence[Part]
 
 _WORK = 150_000  # in one batch, counted in pairs of readings; about what a core's cache holds
+_OF_CLUSTER = 2_500  # the same for the matrices of a cluster that is like no other
 _MOST_BATCHES = 64
 _OF_EACH_GROUP = 200  # readings in a batch, which has a matrix of sums for each group
 _LARGE = 200  # times in a panel that is worth a thread of its own
@@ -105,6 +106,9 @@ class Pools:
             total = _pairs(np.append(sizes[own], sizes[one[worth]]), linear) + 3 * int(
                 sizes[shared].sum()
             )
+        alone = ~pooled[example] | out.any()
+        clusters = curves.units.clusters[example[alone], -1] if curves.units else []
+        total += _OF_CLUSTER * len(np.unique(clusters))
         return Pools(np.where(pooled, design, -1), kind, varying, total)
 
 

@@ -67,7 +67,7 @@ def _on_basis(
         linearisation, likelihood = _start(problem, likelihood, mean_size)
         least = linearisation.least_noise(Progress.of(likelihood), 0.0)
         likelihood, loose = scaled(_with_least_noise(likelihood, least))
-    search = partial(stage_of, problem, lam, loose=loose)
+    search = partial(stage_of, problem, lam, loose=loose, roughly=True)
     for _ in range(_MOST_ATTEMPTS):
         stage, settled = _rounds(likelihood, linearisation, search, earlier)
         if settled:

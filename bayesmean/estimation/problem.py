@@ -24,7 +24,8 @@ CLOSEST = 0.05  # the share of neighbouring readings that are too few to show a 
 _ALWAYS_SHORT = 64  # readings in a curve that is quicker to factor than to compress
 _CHEAP = 3e7  # multiplications in a pass that takes about as long as its calls in Python
 _AFFORDABLE = 1e10  # multiplications in a pass that takes about a second
-_COMPRESSION = 8  # the least gain in rows that repays the knots which an effect then needs
+_MOSTLY_SHORT = 160  # readings, up to which the rounds that an effect may then need gain nothing
+_COMPRESSION = 3  # the least gain in rows that repays the knots which an effect then needs
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Problem:
         if longest <= _ALWAYS_SHORT or self._work <= _CHEAP:
             return longest
         if (
-            _COMPRESSION * knots > longest
+            max(_COMPRESSION * knots, _MOSTLY_SHORT) > longest
             and self._work < _AFFORDABLE
             and self.model.describes_curves
         ):

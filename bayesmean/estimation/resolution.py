@@ -31,6 +31,7 @@ _NEGLIGIBLE = {1: 0.01, 2: 0.2, 3: 0.3}
 #: The same for a compressed effect, as a share of the noise in a curve's readings near one knot.
 _OF_NOISE = 0.1
 _MARGIN = 1.4  # on the knots that seem enough, which is cheaper than another round
+_EFFECT_MARGIN = 1.15  # the same for an effect's, which every curve pays for by their cube
 _MOST_GROWTH = 6  # in one round, since a coarse fit foresees the fine one but roughly
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
 _FREE = 40  # coefficients that cost hardly more than fewer would
@@ -80,14 +81,14 @@ def refine(
             np.maximum(_of_prior(conditional, problem, t), of_residuals),
             not of_residuals,
         )
-        factors = np.maximum(of_mean, min(_of_effect(conditional, problem, t), 2))
-        if factors.max() <= 1:
+        of_effect = _of_effect(conditional, problem, t)
+        if max(of_mean.max(), of_effect) <= 1:
             return found
         if count >= most:
             if of_mean.max() > 2 and basis.prior.dims == 1:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=5)
             return found
-        factors = (_MARGIN * factors).clip(1)
+        factors = (_MARGIN * of_mean).clip(np.clip(_EFFECT_MARGIN * of_effect, 1, _MOST_GROWTH / 2))
         growth = factors.mean() if basis.prior.dims == 1 else factors.max()
         count = affordable(
             problem, int(max(len(basis.knots) * growth, count * _MARGIN**0.5) + 1), most

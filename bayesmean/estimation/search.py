@@ -17,14 +17,16 @@ from bayesmean.estimation.newton import ConvergenceError, Point, minimise
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
 
 _TOLERANCE = 5e-3  # in deviance; under a tenth of a standard error in any hyperparameter
-_ROUGHLY = 0.3  # the same for a start, which a share of the curves gives
+_ROUGHLY = 0.3  # the same for a start, which a share of the curves gives, or a working covariance
 _MANY_BATCHES = 4
 
 
-def find_variances(likelihood: Likelihood, prior: Floats | float, start: Floats | None) -> Optimum:
+def find_variances(
+    likelihood: Likelihood, prior: Floats | float, start: Floats | None, roughly: bool = False
+) -> Optimum:
     """The optimum for a given prior of the mean: (lams,) log taus, or one lam that ties them."""
     start = _start(likelihood, prior) if start is None else start
-    return _climb(likelihood, prior, start, _TOLERANCE)
+    return _climb(likelihood, prior, start, _ROUGHLY if roughly else _TOLERANCE)
 
 
 def theta_at(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Floats:

@@ -113,7 +113,12 @@ def scaled(likelihood: Likelihood) -> tuple[Likelihood, Floats]:
 
 
 def stage_of(
-    problem: Problem, lam: Lam, likelihood: Likelihood, loose: Floats, before: Stage | None
+    problem: Problem,
+    lam: Lam,
+    likelihood: Likelihood,
+    loose: Floats,
+    before: Stage | None,
+    roughly: bool = False,
 ) -> Stage:
     """Estimate V and the mean's prior, from where an earlier fit on the same scales left them."""
     model, earlier = problem.model, before.smoothing.centre if before else None
@@ -122,7 +127,7 @@ def stage_of(
         tied = find_variances(likelihood, lam, start)
         return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
 
-    optimum = None if model.independent else find_variances(likelihood, loose, start)
+    optimum = None if model.independent else find_variances(likelihood, loose, start, roughly)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
         found = _smoothed(problem, fit, earlier, model.independent)

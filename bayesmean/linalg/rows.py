@@ -191,7 +191,9 @@ class PlacedRows:
     def _in_cells(self, of_views: Floats, both: bool) -> Floats:
         width = self.cells.matrix.shape[1]
         out = np.zeros((len(self.view), width, width if both else of_views.shape[2]))
-        _exchange(out, np.require(of_views, requirements=["C", "W"]), self.view, self.runs, both, False)
+        _exchange(
+            out, np.require(of_views, requirements=["C", "W"]), self.view, self.runs, both, False
+        )
         return out
 
     def _in_views(self, of_cells: Floats, both: bool) -> Floats:
@@ -204,7 +206,9 @@ Rows: TypeAlias = DenseRows | MappedRows | PlacedRows
 
 
 @njit(cache=True, nogil=True)
-def _exchange(cells: Floats, views: Floats, view: Ints, runs: Indices, both: bool, out: bool) -> None:
+def _exchange(
+    cells: Floats, views: Floats, view: Ints, runs: Indices, both: bool, out: bool
+) -> None:
     """Add the views to the cells, or the cells ``out`` to the views, by the runs of their rows or
     of ``both`` axes."""
     whole = np.zeros((1, 3), np.uint32)

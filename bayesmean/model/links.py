@@ -40,7 +40,10 @@ class Link:
         """The derivative of the inverse."""
         if self == IDENTITY:
             return np.ones_like(linked)
-        return self.inverse(linked) * (1.0 if self == LOG else self.inverse(-linked))
+        if self == LOG:
+            return self.inverse(linked)
+        odds = np.exp(-np.abs(linked))
+        return np.asarray(odds / (1 + odds) ** 2)
 
     @property
     def of_differences(self) -> "Link":
