@@ -37,6 +37,10 @@ class Partitions(ABC, Generic[T]):
         """The first piece alone."""
         return type(self)(self.pieces[:1], self.steps)
 
+    def joined(self, count: int, join: Callable[[Sequence[T]], T]) -> "Partitions[T]":
+        """In at most so many pieces, where that moves no data between workers."""
+        return self
+
     @abstractmethod
     def keep(self) -> "Partitions[T]":
         """Compute the pieces once and hold them."""
@@ -65,6 +69,12 @@ def in_worker(steps: Sequence[Callable[[Any], Any]], piece: Any) -> Any:
 
 class InMemory(Partitions[T]):
     """Partitions in this process, worked on by threads."""
+
+    def joined(self, count: int, join: Callable[[Sequence[T]], T]) -> "Partitions[T]":
+        if count >= len(self):
+            return self
+        pieces = self.gather()
+        return InMemory[Sequence[T]]([pieces[k::count] for k in range(count)]).map(join)
 
     def keep(self) -> "InMemory[T]":
         return InMemory(self.gather())

@@ -72,6 +72,17 @@ class Blocks:
     ids: Ints
     units: Units | None = None
 
+    @staticmethod
+    def join(pieces: Sequence["Blocks"]) -> "Blocks":
+        """All their blocks, in order."""
+        if len(pieces) == 1:
+            return pieces[0]
+        fields = ("sizes", "widths", "counts", "y", "multiplier", "ids")
+        joined: Any = (np.concatenate([getattr(x, name) for x in pieces]) for name in fields)
+        units = [piece.units for piece in pieces if piece.units]
+        blocks = Blocks(Design.join([piece.design for piece in pieces]), *joined)
+        return replace(blocks, units=Units.join(units) if units else None)
+
     @property
     def entry_multipliers(self) -> Floats:
         """The multiplier of each entry of y."""
@@ -150,13 +161,7 @@ def gather(
             )
         else:
             pieces.append(_apart(standard.curves(part)))
-    if len(pieces) == 1:
-        return pieces[0]
-    fields = ("sizes", "widths", "counts", "y", "multiplier", "ids")
-    joined: Any = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in fields)
-    units = [piece.units for piece in pieces if piece.units]
-    blocks = Blocks(Design.join([piece.design for piece in pieces]), *joined)
-    return replace(blocks, units=Units.join(units) if units else None)
+    return Blocks.join(pieces)
 
 
 def _apart(curves: Curves) -> Blocks:

@@ -23,6 +23,7 @@ SHARED_KNOTS = 24
 CLOSEST = 0.05  # the share of neighbouring readings that are too few to show a length scale
 _ALWAYS_SHORT = 64  # readings in a curve that is quicker to factor than to compress
 _CHEAP = 3e7  # multiplications in a pass that takes about as long as its calls in Python
+_OF_READING = 10_000  # multiplications that take as long as all else in a pass does for a reading
 _AFFORDABLE = 1e10  # multiplications in a pass that takes about a second
 _MOSTLY_SHORT = 160  # readings, up to which the rounds that an effect may then need gain nothing
 _COMPRESSION = 3  # the least gain in rows that repays the knots which an effect then needs
@@ -96,7 +97,13 @@ class Problem:
         return self.blocks.map(partial(BatchMatrices.of, layout))
 
     def likelihood(self, layout: Layout, hyper: Hyperparameters) -> Likelihood:
-        return Likelihood(layout, hyper, self.laid_out(layout).keep(), layout.size)
+        blocks = self.blocks
+        if layout.longest >= self.descriptives.longest and not self.model.shared:
+            # Each batch takes its sparse sums to the basis, which must not be most of its work.
+            own = 4 * layout.views * layout.width**2 * len(layout.basis)
+            work = self._work + _OF_READING * layout.size
+            blocks = blocks.joined(max(int(work / own), 1), Blocks.join)
+        return Likelihood(layout, hyper, self.on(blocks).laid_out(layout).keep(), layout.size)
 
     def on(self, blocks: Partitions[Blocks]) -> "Problem":
         """With other blocks standing in for its own."""
