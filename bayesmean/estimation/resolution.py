@@ -34,7 +34,7 @@ _MARGIN = 1.4  # on the knots that seem enough, which is cheaper than another ro
 _EFFECT_MARGIN = 1.15  # the same for an effect's, which every curve pays for by their cube
 _MOST_GROWTH = 6  # in one round, since a coarse fit foresees the fine one but roughly
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
-_FREE = 40  # coefficients that cost hardly more than fewer would
+_SPARE = 6  # coefficients, which cost a small fit less than the second round that they may spare
 _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
 
 _UNRESOLVED = (
@@ -109,7 +109,7 @@ def _first_count(problem: Problem) -> int:
         return 100 if not problem.model.independent else 700
     # A smooth mean's degrees of freedom grow like the fifth root of its readings, and a curve
     # that is compressed keeps about as many rows as there are knots.
-    count = int(np.clip(10 * (found.size / mean.groups) ** 0.2, max(20, _FREE / mean.groups), 100))
+    count = int(np.clip(10 * (found.size / mean.groups) ** 0.2 + _SPARE / mean.groups, 20, 100))
     return count if problem.longest(20) >= found.longest else 20
 
 
