@@ -34,9 +34,8 @@ def test_the_covariance_is_the_average_second_moment_of_the_effects(options):
 
 
 @pytest.mark.parametrize("compress", [False, True])
-def test_dense_curves_have_the_components_of_their_sample(compress, request):
-    if compress:
-        request.getfixturevalue("always_compress")
+def test_dense_curves_have_the_components_of_their_sample(compress, monkeypatch):
+    monkeypatch.setattr("bayesmean.estimation.problem._CHEAP", 0 if compress else np.inf)
     rng, t = np.random.default_rng(0), np.linspace(0, 10, 601)
     shapes = np.array([3 + 0 * t, bump(t), 0.5 * bump(t + 4.5)])
     curves = np.sin(t) + rng.normal(size=(60, 3)) @ shapes
