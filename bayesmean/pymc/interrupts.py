@@ -1,6 +1,8 @@
 """Ctrl-C, which PyMC and nutpie take as a request to return the draws made so far."""
 
+import gc
 import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import current_thread, main_thread
@@ -18,14 +20,14 @@ def interruptible() -> Iterator[None]:
     if current_thread() is not main_thread() or not callable(usual):
         yield  # Python raises no KeyboardInterrupt here
         return
-    caught: list[KeyboardInterrupt] = []
+    caught: list[BaseException] = []
 
     def disguise(number: int, frame: FrameType | None) -> None:
         try:
             usual(number, frame)
         except KeyboardInterrupt as interrupt:
-            caught.append(interrupt)
-            raise _Interrupt from None
+            caught.extend([interrupt, _Interrupt()])
+            raise caught[-1] from None
 
     try:
         signal.signal(signal.SIGINT, disguise)
@@ -33,4 +35,9 @@ def interruptible() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, usual)
         if caught:
+            # The tracebacks hold nutpie's sampler. If a forked process were left to collect it,
+            # that process would wait for ever for a thread that it does not have.
+            for each in caught:
+                traceback.clear_frames(each.__traceback__)
+            gc.collect()
             raise caught[0] from None

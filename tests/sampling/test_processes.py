@@ -73,9 +73,7 @@ def test_ctrl_c_stops_the_sampling_at_once(fit, briefly, monkeypatch, cores, dra
     assert (signal.getsignal(signal.SIGINT), pytensor.config.mode) == (handler, mode)
 
 
-def test_ctrl_c_stops_nutpie(request):
-    # Collected in a later test's fork, nutpie's sampler would wait for a thread that is not there.
-    request.addfinalizer(gc.collect)
+def test_ctrl_c_stops_nutpie_and_leaves_no_sampler_for_a_fork_to_collect():
     calls, normal = [], Normal()
 
     def log_density(z):
@@ -86,9 +84,11 @@ def test_ctrl_c_stops_nutpie(request):
 
     normal.log_density, settings = log_density, sampler.Settings(None, 20, 1, 1, None, "nutpie")
     runner = sampler._Chains(settings, np.random.default_rng(0), tqdm(disable=True))
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as kept:  # with its traceback, as a notebook keeps it
         runner.run(normal, np.zeros((1, 2)), 20, 100_000, 0.8)
     assert 200 <= len(calls) < 100_000
+    assert kept.tb
+    assert not [x for x in gc.get_objects() if type(x).__name__ == "_BackgroundSampler"]
 
 
 def test_a_programs_own_handler_of_ctrl_c_is_obeyed(fit, briefly, monkeypatch):
