@@ -21,12 +21,13 @@ from bayesmean.pymc.op import LogDensity
 
 #: Three such steps just pass a half turn. Longer ones would bring a chain back to where it was.
 LONGEST_STEP = 1.1
+_FIRST_STEP = LONGEST_STEP / 10
 
 
 def nuts(density: LogDensity, size: int, target_accept: float) -> Any:
     """PyMC's NUTS with these steps, for the model in context, which has this density."""
     step = _OnOneThread(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
-    step.integrator, step.step_adapt = Turning(density), Capped(0.5 / size**0.25, target_accept)
+    step.integrator, step.step_adapt = Turning(density), Capped(_FIRST_STEP, target_accept)
     return step
 
 
@@ -39,10 +40,14 @@ class _OnOneThread(pm.NUTS):
 
 
 class Capped(DualAverageAdaptation):
-    """PyMC's adaptation of the step, which goes no further than the longest."""
+    """PyMC's adaptation of the step, which goes no further than the longest.
+
+    It is drawn towards ten times the first step, the more firmly the more rejections are allowed.
+    PyMC's own wide swings would end so short a tuning on too short a step.
+    """
 
     def __init__(self, first_step: float, target: float) -> None:
-        super().__init__(first_step, target, gamma=0.05, k=0.75, t0=10)
+        super().__init__(first_step, target, gamma=max(1 - target, 0.05), k=0.75, t0=10)
         self.target = target
 
     def current(self, tune: bool) -> float:

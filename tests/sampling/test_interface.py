@@ -163,6 +163,7 @@ def test_the_lengths_prior_lies_between_noise_and_the_polynomial(readings, degre
 
 def test_a_bad_run_says_so(fit, monkeypatch):
     monkeypatch.setattr("bayesmean.pymc.integrator.LONGEST_STEP", np.inf)
+    monkeypatch.setattr("bayesmean.pymc.integrator._FIRST_STEP", 10.0)
     with pytest.warns(RuntimeWarning) as caught:
         fit.sample(30, tune=40, chains=2, cores=1, seed=0, t=[10], target_accept=0.01)
     text = " ".join(str(warning.message) for warning in caught)
