@@ -34,6 +34,7 @@ class Factored:
         covariance.data[matrices.diagonal] += self.noise
         self.whitener, self.logdets = covariance.whitener()
         self.precision = self.whitener.T @ self.whitener
+        self._asked = NOT_ASKED, self.precision
         self.leftover, self.set_aside = NOT_ASKED, 0.0
         if rest := matrices.compression:
             self.logdets += rest.dropped * np.log(variances.sigma2) - rest.log_weight
@@ -62,14 +63,16 @@ class Factored:
 
     def restricted(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         """Q - Q X P X' Q: the precision of one curve given all the others."""
-        fitted = self.matrices.of_mean(covariance, kinds)
-        return fitted.holding(self.precision.data - (self.precision @ fitted @ self.precision).data)
+        if covariance is not self._asked[0]:  # EP asks for its cavities, and then for the gradient
+            fitted = self.matrices.of_mean(covariance, kinds)
+            taken = (self.precision @ fitted @ self.precision).data
+            self._asked = covariance, fitted.holding(self.precision.data - taken)
+        return self._asked[1]
 
     def shortfall(self, alpha: Ragged, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
         """W: what the model expects of alpha alpha', less what it is, for each block's curves."""
         w = self.matrices.counted(self.restricted(covariance, kinds))
-        w.data -= (alpha @ alpha.T).data
-        return w
+        return w.holding(w.data - (alpha @ alpha.T).data)
 
     def gradient(
         self, beta: Floats, covariance: Floats, curvature: bool, kinds: Kinds | None = None

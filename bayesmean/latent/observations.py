@@ -12,6 +12,7 @@ from scipy.special import gammaln, log_ndtr, ndtri_exp
 
 from bayesmean._types import Floats, Ints
 from bayesmean.latent.cavities import normal_log_density
+from bayesmean.latent.logistic import above_zero
 from bayesmean.latent.marginal_mean import expectation, marginal_mean
 from bayesmean.model.families import Family
 from bayesmean.model.links import LINKS
@@ -21,12 +22,6 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _LOG_WEIGHTS = (np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2)[:, None]
 _PRECISIONS = np.linspace(0, 1, 32)[:, None]  # the trapezoid rule over a log precision
 _TAILS = 6.0, 2.0  # how far that rule reaches below the lowest mode, and above zero
-#: Logistic noise is normal with the variance (2 K)^2, for a K with Kolmogorov's distribution. The
-#: trapezoid rule over its log holds for any v, where Gauss and Hermite's would step over the rise.
-_LOGISTIC = np.exp(np.linspace(-0.6, 3.6, 7))[:, None]
-_TERMS = np.arange(1, 30)
-_DENSITY = -((-1.0) ** _TERMS * _TERMS**2 * _LOGISTIC * np.exp(-(_TERMS**2) * _LOGISTIC / 2))
-_LOGISTIC_WEIGHTS = np.log(_DENSITY.sum(axis=1, keepdims=True) / _DENSITY.sum())
 _STEP = 1e-6  # of the difference in log sigma
 
 
@@ -146,8 +141,9 @@ class Linked(Observations):
 
     def tilted(self, cavity: Floats, near: Floats, sigma2: float) -> Tilted:
         if not self.has_sigma:  # f plus logistic noise lies above zero, or below it
-            own, slope, curvature = _beyond(2 * self.y - 1, -cavity[0], cavity[1] + _LOGISTIC)
-            return _mixed(_LOGISTIC_WEIGHTS + own, slope, curvature, np.zeros(1))
+            side = 2 * self.y - 1
+            log_z, slope, curvature = above_zero(side * cavity[0], cavity[1])
+            return Tilted(log_z, side * slope, curvature, 0 * side)
         (mean, variance), away = cavity, np.sqrt(near[1]) * _NODES[:, None]
         f = near[0] + away
         with np.errstate(over="ignore"):
@@ -183,7 +179,7 @@ class Linked(Observations):
         return np.asarray((self.y - mean) / np.sqrt(expectation(square, *cavity)))
 
 
-def _beyond(side: Floats | Ints, gap: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
+def _beyond(side: Ints, gap: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
     """The log chance that a normal lies to a side of its mean plus a gap, and two derivatives."""
     sd = np.sqrt(variance)
     z = -side * gap / sd

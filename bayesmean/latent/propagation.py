@@ -19,6 +19,7 @@ from bayesmean.data.curves import ranges
 from bayesmean.engine.blocks import Blocks
 from bayesmean.engine.likelihood import Conditional, Derivatives, Likelihood, Penalties
 from bayesmean.latent.cavities import left_out, normal_log_density, reading_order
+from bayesmean.latent.emulator import Emulator
 from bayesmean.latent.observations import Observations, Tilted
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ SETTLED = 1e-3
 #: The same for NUTS, which is only steered by the gradient: the log density errs by about the sum
 #: itself. And for differences of the gradient.
 FOR_DRAWS, FOR_DIFFERENCES = 1e-2, 1e-12
+#: How many times that sum an emulator may leave: its errors average out over the thetas.
+_OF_EMULATOR = 12
 _MOST_SWEEPS, _SHORTEST = 200, 0.05
 _NEAR = 1.0  # the same sum, for sites that have no fixed point
 #: The least precision of a site, as a share of that of its cavity and the noise. An outlier asks
@@ -118,6 +121,7 @@ class Propagation(Likelihood):
         starts: the row of each curve's first reading, by id.
         sites: (2, N) from which each propagation starts.
         follows: whether they are overwritten by each result, which saves sweeps in a search.
+        emulator: gives a start for each theta, in their place.
     """
 
     observations: Observations = field(kw_only=True)
@@ -125,6 +129,7 @@ class Propagation(Likelihood):
     sites: Floats = field(kw_only=True)
     follows: bool = False
     tolerance: float = SETTLED
+    emulator: Emulator | None = None
 
     @cached_property
     def _normal(self) -> Likelihood:
@@ -145,7 +150,8 @@ class Propagation(Likelihood):
             found = self.given(z, sigma2 / noise).at(theta, penalties)
             return found, left_out(found, self._order)
 
-        point = propagate(self.observations, sigma2, self.sites.copy(), condition, self.tolerance)
+        start = self.emulator(theta) if self.emulator else self.sites.copy()
+        point = propagate(self.observations, sigma2, start, condition, self.tolerance)
         if self.follows:
             self.sites[:] = point.sites
         return Propagated(point)
@@ -184,6 +190,19 @@ def within(likelihood: Likelihood, tolerance: float) -> Likelihood:
         return likelihood
     sites, follows = likelihood.sites.copy(), tolerance <= FOR_DIFFERENCES
     return replace(likelihood, sites=sites, follows=follows, tolerance=tolerance)
+
+
+def emulated(likelihood: Likelihood, thetas: Floats, penalties: Penalties | None) -> Likelihood:
+    """A likelihood that is quick among such thetas as these, where it has learnt its sites.
+
+    Under heavy tails a site jumps once its reading becomes an outlier, which no quadratic follows.
+    """
+    if not isinstance(likelihood, Propagation) or likelihood.observations.family.freedom < np.inf:
+        return likelihood
+    logged = np.array([each.family == "HalfNormal" for each in likelihood.hyper.parameters])
+    found = Emulator.of(lambda theta: likelihood.at(theta, penalties).point.sites, thetas, logged)
+    tolerance = likelihood.tolerance * (_OF_EMULATOR if found else 1)
+    return replace(likelihood, emulator=found, tolerance=tolerance)
 
 
 def _put(starts: Ints, z: Floats, weight: Floats, blocks: Blocks) -> Blocks:

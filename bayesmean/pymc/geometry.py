@@ -12,12 +12,14 @@ from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.sampled import of_taus
+from bayesmean.latent.emulator import examples
 from bayesmean.latent.propagation import FOR_DIFFERENCES, FOR_DRAWS, within
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
 from bayesmean.pymc.priors import Priors
 
 _STUCK = 0.4  # a trajectory's acceptance rate
+_REJECTED = 0.2  # the rate of rejection beside which the sites' error at FOR_DRAWS is small
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,14 @@ class Geometry:
         x = self.chart.u(z)
         return self.marginal.theta(self.trade.u(x) if self.trade else x)
 
-    def for_draws(self) -> "Geometry":
-        """With the likelihood at the precision that is enough for NUTS."""
-        self.log_density(np.zeros(self.size))  # which leaves any sites at the mode
-        likelihood = within(self.marginal.likelihood, FOR_DRAWS)
-        return replace(self, marginal=replace(self.marginal, likelihood=likelihood))
+    def for_steps(self, accept: float) -> "Geometry":
+        """With a likelihood that is quick here, and just exact enough for this acceptance rate.
+
+        An error in the gradient lowers that rate by about its own size, however short the steps.
+        """
+        z = np.random.default_rng(0).standard_normal((examples(self.size), self.size))
+        tolerance = FOR_DRAWS * min((1 - accept) / _REJECTED, 1) ** 2
+        return replace(self, marginal=self.marginal.among(map(self.theta, z), tolerance))
 
     def refitted(self, z: Floats, acceptance: Floats) -> tuple["Geometry", Floats]:
         """The geometry that whitens (chains, draws, p) points, and each chain's last in it.

@@ -1,6 +1,7 @@
 """The posterior of the hyperparameters, with the mean and the curve effects integrated out."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from pytensor.graph.replace import graph_replace
 from bayesmean._types import Bools, Floats
 from bayesmean.engine.likelihood import Likelihood, Penalties
 from bayesmean.estimation.one_lam import Scan
+from bayesmean.latent.propagation import Propagation, emulated, within
 from bayesmean.model.parameters import log_priors, prior_table
 from bayesmean.pymc.mode import uncompiled
 from bayesmean.pymc.op import LogDensity
@@ -52,6 +54,16 @@ class Marginal:
             change, slope = spectrum.with_slope(2 * (scan.origin[lam] - theta[lam]))
             deviance, gradient[lam] = deviance + change, -2 * slope
         return -deviance / 2, -0.5 * gradient.dot(jacobian)
+
+    def among(self, thetas: Iterable[Floats], tolerance: float) -> "Marginal":
+        """With any sites settled only so far, and emulated among such thetas as these."""
+        if not isinstance(self.likelihood, Propagation):
+            return self
+        some, penalties = np.array(list(thetas)), None if self.cut else self.penalties
+        if self.cut:
+            some[:, : len(self.cut[0])] = self.cut[0]
+        likelihood = emulated(within(self.likelihood, tolerance), some, penalties)
+        return replace(self, likelihood=likelihood)
 
     def model(self) -> Any:
         """The `pm.Model`, with a variable for each hyperparameter."""

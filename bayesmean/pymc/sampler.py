@@ -89,12 +89,12 @@ def sample(
     with bar, one_blas_thread():
         chains = _Chains(settings, rng, bar)
         start: Floats = rng.standard_normal((settings.chains, geometry.size))
-        z, stats = chains.run(
-            geometry, start, first, settings.tune - first - tune, min(accept, _ACCEPT)
-        )
+        geometry = geometry.for_steps(rough := min(accept, _ACCEPT))
+        z, stats = chains.run(geometry, start, first, settings.tune - first - tune, rough)
         rounds: list[tuple[Floats, xr.Dataset]] = []
         while True:
             geometry, start = geometry.refitted(z, stats[_ACCEPTANCE[settings.nuts_sampler]].values)
+            geometry = geometry.for_steps(accept)
             z, stats = chains.run(geometry, start, tune, shape[1], accept)
             if stats["diverging"].any() and settings.target_accept is None and accept < _CAREFUL:
                 accept = _CAREFUL

@@ -11,8 +11,11 @@ from scipy import special, stats
 
 import bayesmean as bm
 from bayesmean.effects import Polynomial
+from bayesmean.latent import propagation
+from bayesmean.latent.logistic import above_zero
 from bayesmean.latent.observations import Linked, Located
 from bayesmean.model.families import FAMILIES
+from bayesmean.results import subject_level
 
 NAMES = {"t": "t", "y": "y", "curve": "id", "curve_effect": Polynomial(0)}
 SIZES = {"binomial": {"trials": "size"}, "poisson": {"exposure": "size"}}
@@ -198,3 +201,22 @@ def test_mu_has_no_wild_draws_between_few_times():
 def test_a_subject_without_readings_needs_no_exposure():
     fit = fitted("poisson", study("poisson")[0])
     assert_allclose(np.log(fit.predict(T, new={})["estimate"][0]), T - 0.5, atol=3 * 0.8 / 60**0.5)
+
+
+def test_an_emulator_saves_sweeps_and_leaves_the_likelihood_as_it_is(monkeypatch):
+    fit = fitted("binomial", study("binomial", 150, 1)[0])._record
+    kept, rng = subject_level.of(fit, "test").kept("test"), np.random.default_rng(0)
+    thetas = kept.solution.theta + rng.normal(0, [0.5, 0, 0.5], (40, 3))
+    quick = propagation.emulated(kept.likelihood, thetas[:20], None)
+    exact, sweeps, left_out = propagation.within(kept.likelihood, 1e-12), [], propagation.left_out
+    expected = [exact.at(theta).deviance for theta in thetas[20:]]
+    monkeypatch.setattr(propagation, "left_out", lambda *x: sweeps.append(1) or left_out(*x))
+    assert_allclose([quick.at(theta).deviance for theta in thetas[20:]], expected, atol=0.2)
+    assert len(sweeps) < 1.3 * len(expected)
+
+
+def test_the_chance_of_a_yes_is_right_far_into_both_tails():
+    mean, f = np.linspace(-40, 40, 17), np.linspace(-150, 150, 3001)[:, None]
+    expected = np.log((special.expit(f) * stats.norm.pdf(f, mean, 10)).sum(axis=0) / 10)
+    assert_allclose(above_zero(mean, np.full(17, 100.0))[0], expected, rtol=1e-3)
+    assert np.isfinite(above_zero(np.array([-1e6, 1e6]), np.ones(2))).all()
