@@ -19,6 +19,7 @@ from bayesmean.basis.knots import basis_on
 from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.estimation.sampled import Sampled
 from bayesmean.latent.marginal_mean import marginal_mean
+from bayesmean.latent.propagation import emulated
 from bayesmean.latent.subjects import Subjects
 from bayesmean.model.mean import Query
 from bayesmean.results import bands, drawn, subject_level
@@ -78,7 +79,6 @@ def sample(
     with task("Finding the mode"):
         geometry = Geometry.of(fit.kept("sample"), chosen)
         _check_mean(exact, fit, geometry.at_centre())
-        geometry = geometry.for_draws()
     thetas, stats = sample(geometry, settings, partial(variables, _default_priors(fit)), rng)
 
     shape, flat = thetas.shape[:2], np.vstack(list(thetas))
@@ -87,6 +87,7 @@ def sample(
         likelihood = _on_basis(fit, basis)
         check = likelihood.at(flat[0]).deviance
         likelihood, held_out = _leaving_out(fit, likelihood, log_likelihood, predictive and rng)
+        likelihood = emulated(likelihood, flat, likelihood.penalties(solution.adaptations))
         sampled = Sampled.posterior(solution, likelihood, flat, rng, held_out or id)
         log_prior = chosen.log_densities(thetas)
         groups = {
@@ -160,13 +161,19 @@ def priors_of(fit: Record, given: Mapping[str, Any] | None = None) -> "Priors":
     """The priors of the model that is sampled, with any replacements."""
     if not isinstance(given, Mapping | None):
         raise TypeError(f"priors must be a dict from names to distributions, not {given!r}.")
-    priors = _default_priors(fit)
+    priors, given = _default_priors(fit), given or {}
+    fitted = dict(zip(priors.suffixes, priors.values(fit.solution.theta), strict=False))
     if fit.lam_choice != "ml" and fit.solution.model.family.link == "identity":
-        priors = priors.replaced({f"lam{suffix}": fit.lam for suffix in priors.suffixes})
+        held = {f"lam{suffix}": fit.lam for suffix in fitted}
     elif fit.lam_choice != "ml":
-        taus = zip(priors.suffixes, priors.values(fit.solution.theta), strict=False)
-        priors = priors.replaced({f"tau{suffix}": tau for suffix, tau in taus})
-    return priors.replaced(given or {})
+        held = {f"tau{suffix}": tau for suffix, tau in fitted.items()}
+    elif len(fit.solution.nodes) == 1:  # the likelihood's taus were overruled by their risk
+        held = {
+            f"tau{x}": tau for x, tau in fitted.items() if not {f"tau{x}", f"lam{x}"} & {*given}
+        }
+    else:
+        held = {}
+    return priors.replaced(held).replaced(given)
 
 
 def _default_priors(fit: Record) -> "Priors":
