@@ -56,6 +56,7 @@ class Design:
     factorial: bool = False
     cluster: int = 1
     real: str | None = None
+    amplitude: float = 3.0
 
 
 UNEQUAL = Design((6, 10, 14, 20), (2, 1.5, 1, 0.7))
@@ -70,6 +71,7 @@ DESIGNS = {
     "clusters": replace(UNEQUAL, times=21, cluster=3),
     "heights": replace(UNEQUAL, real="growth"),
     "forces": replace(UNEQUAL, real="grf"),
+    "equal, noisy, flat": Design(noise=0.7, amplitude=0),
 }
 REAL = {"growth": (["child"], "age", "height"), "grf": (["subject", "trial"], "percent", "force")}
 
@@ -91,7 +93,7 @@ def draw(design: Design, effect: str, rng: Generator) -> tuple[NDArray, NDArray,
     if design.cluster > 1:
         errors += rng.normal(0, 0.7, (sum(design.sizes), 1)).repeat(design.cluster, axis=0)
     errors += rng.normal(0, design.noise, errors.shape)
-    mean = 3 * np.sin(2 * np.pi * t)
+    mean = design.amplitude * np.sin(2 * np.pi * t)
     if design.real:
         curves = real_curves(design.real)
         t, values = curves.columns.to_numpy(float), curves.to_numpy() / curves.std().mean()

@@ -96,6 +96,13 @@ class Solution:
     def posterior(self) -> Posterior:
         return self.exact or self.on_basis
 
+    def undersmoothed(self) -> "Solution":
+        """The solution from whose band whole terms are tested."""
+        if (error := self.calibration.undersmoothed) is None:
+            return self
+        calibration = replace(self.calibration, error=error)
+        return replace(self, calibration=calibration, exact=None, interpolant=None)
+
     def states(self) -> Sequence[tuple[Floats, KnotPosterior]]:
         """The fitted theta, with the posterior of the mean given it."""
         return [(self.theta, self.on_basis)]

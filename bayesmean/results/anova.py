@@ -1,6 +1,7 @@
 """Tests of whole terms: Welch's F at each time, judged by the largest over all times."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -29,16 +30,23 @@ def anova(estimand: Estimand, t: Floats, covariates: bool) -> pd.DataFrame:
         if estimand.groups is not None or not terms:
             check_compared(estimand, "test")
             for name, weights in _group_terms(estimand):
-                rows[name] = _test(estimand, weights, t)
+                rows[name] = _test(undersmoothed(estimand), weights, t)
         for term in terms:
             if term.waves:
                 rows[term.name] = nonlinear.test(estimand, term)
                 continue
             columns = coding.of_term(term.name)
-            effects = per_unit(estimand, columns)
+            effects = per_unit(undersmoothed(estimand) if term.smooth else estimand, columns)
             rows[term.name] = _test(effects, np.eye(len(columns)), t if term.smooth else t[:1])
     names = ["statistic", "df", "df_denominator", "p_value"]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), names)
+
+
+def undersmoothed(estimand: Estimand) -> Estimand:
+    """The functions as they are tested. Draws stay as they are."""
+    if estimand.estimator is not estimand.solution:
+        return estimand
+    return replace(estimand, estimator=estimand.solution.undersmoothed())
 
 
 def _group_terms(estimand: Estimand) -> Iterator[tuple[str, Floats]]:

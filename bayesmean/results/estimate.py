@@ -151,7 +151,8 @@ class Estimate:
         """Whether each group column, interaction and covariate matters anywhere in ``t``.
 
         Each group counts the same, whatever its size, and has its own spread. Covariates are
-        tested by a fit itself, and not by what is derived from it.
+        tested by a fit itself, and not by what is derived from it. The curves are smoothed less
+        than for a band, so a test can find a local effect that no band shows.
 
         Returns:
             For each ``term`` the largest of Welch's F over ``t`` as ``statistic``, its ``df`` and

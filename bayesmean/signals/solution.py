@@ -61,6 +61,9 @@ class SignalSolution(Solution):
         )
         return Student(estimate.reshape(count, -1), spread, own)
 
+    def undersmoothed(self) -> Solution:
+        return self
+
     @property
     def layout(self) -> Layout:
         return self.in_knot_space.layout

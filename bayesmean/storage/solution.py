@@ -78,6 +78,7 @@ def _of_knot_space(found: Solution) -> dict[str, Any]:
         "interpolant": _of_posterior(found.interpolant, found),
         "band": {
             "error": _of_posterior(band.error, found),
+            "undersmoothed": _of_posterior(band.undersmoothed, found),
             "support": band.support,
             "variances": band.variances,
             "units": band.units,
@@ -119,6 +120,7 @@ def _in_knot_space(
 ) -> dict[str, Any]:
     prior, band = model.mean.prior, stored["band"]
     basis = models.read_basis(stored["basis"], prior)
+    loose = band.get("undersmoothed")
     crossed = 0 if schema.crossed_levels is None else len(schema.crossed_levels)
     layout = layout_of(model, described, basis, stored["layout"]["longest"], crossed)
 
@@ -138,7 +140,11 @@ def _in_knot_space(
         "layout": replace(layout, separate=stored["layout"]["separate"]),
         "on_basis": on_basis(stored["posterior"]),
         "calibration": Calibration(
-            on_basis(band["error"]), band["support"], band["variances"], band["units"]
+            on_basis(band["error"]),
+            band["support"],
+            band["variances"],
+            band["units"],
+            on_basis(loose) if loose else None,
         ),
         "exact": posterior(stored["exact"]),
         "interpolant": posterior(stored["interpolant"]),

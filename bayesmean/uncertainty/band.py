@@ -16,6 +16,8 @@ from bayesmean.linalg.precision import BlockCovariance
 from bayesmean.model.mean import Mean, Query
 from bayesmean.uncertainty.sandwich import FEWEST_UNITS, Meat
 
+_LOOSER = 20.0  # times the prior's variance in a test, which about doubles a cubic spline's edf
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -26,12 +28,14 @@ class Calibration:
         support, variances: (J,) the effective number of units behind each term of the mean, and
             the variance that they give it on average over the domain.
         units: in all; for single readings, less those that the splines use up.
+        undersmoothed: the same as ``error`` for a far smaller lam, if there are splines to test.
     """
 
     error: KnotPosterior
     support: Floats
     variances: Floats
     units: int
+    undersmoothed: KnotPosterior | None = None
 
     def freedom(self, loadings: Floats) -> Floats:
         return freedom(self.error.mean, self.support, self.variances, self.units, loadings)
@@ -87,7 +91,20 @@ def calibrate(
     units = meat.units or units
     if units == layout.size:  # single readings pay for the fit with their degrees of freedom
         units -= int(min(fit.edf, units)) - 1 - mean.adjustments
-    return Calibration(error, meat.support, variances, units)
+    loose = _undersmoothed(centre, meat.views, moves) if mean.splines > 1 else None
+    return Calibration(error, meat.support, variances, units, loose)
+
+
+def _undersmoothed(fit: Conditional, meat: Floats, moves: Floats | None) -> KnotPosterior:
+    """The estimate for a far smaller lam, with the covariance of its error under the fit's prior.
+
+    Smoothing flattens a local effect and widens the band for that, and both cost a test its power.
+    """
+    loose = fit.with_prior(fit.log_tau + np.log(_LOOSER) / 2)
+    bias = loose.precision.penalty / np.where(fit.likelihood.ridge, 1.0, _LOOSER)
+    covariance = loose.precision.sandwich(meat, bias)
+    covariance = covariance if moves is None else covariance.plus(moves)
+    return replace(fit.posterior, beta=loose.posterior.beta, covariance=covariance)
 
 
 def _common_shape(fit: Conditional, meat: Floats) -> tuple[float, Floats]:

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesmean as bm
+from bayesmean.results.anova import undersmoothed
 
 COLUMNS = {"t": "t", "y": "y", "curve": "plot"}
 INTERACTION = {("wet", 1): 1, ("wet", 0): -1, ("dry", 1): -1, ("dry", 0): 1}
@@ -27,11 +28,15 @@ def fit(field):
     return bm.fit(field, **COLUMNS, group=["water", "feed"])
 
 
+def as_tested(fit):
+    return bm.Estimate(undersmoothed(fit._estimand))
+
+
 def test_each_term_is_its_contrast_of_equally_weighted_cells(fit):
     found = fit.test()
     assert (found.p_value < 0.05).to_dict() == {"water": True, "feed": False, "water:feed": False}
     feed = {level: 1 if level[1] else -1 for level in INTERACTION}
-    expected = [fit.contrast(weights).p_value() for weights in (feed, INTERACTION)]
+    expected = [as_tested(fit).contrast(weights).p_value() for weights in (feed, INTERACTION)]
     assert_allclose(found.p_value[1:], expected, atol=1e-3)
 
 
@@ -40,7 +45,7 @@ def test_an_empty_cell_leaves_no_interaction_to_test(field):
     fit = bm.fit(three, **COLUMNS, group=["water", "feed"])
     found = fit.test()
     assert found.index.tolist() == ["water", "feed"]
-    within = fit.contrast(("dry", 1), ("dry", 0)).p_value()
+    within = as_tested(fit).contrast(("dry", 1), ("dry", 0)).p_value()
     assert found.p_value["feed"] == pytest.approx(within, abs=1e-3)
 
 

@@ -137,3 +137,14 @@ def test_every_answer_is_a_tidy_table(six):
     assert len(six.peak().to_dataframe()) == 6
     components = six.variance_components
     assert components.to_dataframe().sd.to_dict() == components["sd"].to_series().to_dict()
+
+
+def test_a_narrow_effect_in_one_group_is_not_smoothed_away():
+    rng, t, group = np.random.default_rng(0), np.linspace(0, 1, 41), np.arange(48) // 12
+    waves, ratios = np.cos(np.pi * np.outer(np.arange(9), t)) / 2, []
+    for _ in range(5):
+        y = np.outer(group == 3, 1.6 * np.exp(-(((t - 0.6) / 0.1) ** 2)))
+        y += rng.normal(size=(48, 9)) @ waves + rng.normal(0, 0.1, y.shape)
+        unsmoothed = stats.f_oneway(*y.reshape(4, 12, -1)).statistic.max()
+        ratios.append(bm.fit(y, t=t, group=group).test().statistic.item() / unsmoothed)
+    assert min(ratios) > 0.5  # the band's own smoothing leaves 0.06 to 0.43 of it
