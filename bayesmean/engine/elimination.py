@@ -58,6 +58,7 @@ class Elimination:
     Every A and every covariance that it takes or gives is for a kind, and all else for a cluster.
 
     Attributes:
+        gain: (K, q, .) T.
         moment, logdet: b and log|V| without the clusters' own effects.
     """
 
@@ -71,7 +72,7 @@ class Elimination:
         logdets = -2 * np.log(np.diagonal(whitener, axis1=1, axis2=2)).sum(axis=1)
         half, self.logdets = whitener @ root.T, self.kinds.for_each(logdets)
         self._inverse, self._explained = half.mT @ half, half @ edge
-        self._gain = half.mT @ self._explained
+        self.gain = half.mT @ self._explained
         self.moment = self.forward(products.moment)
         self.logdet = products.logdet + float(self.logdets.sum())
 
@@ -95,21 +96,21 @@ class Elimination:
 
     def forward(self, right: Floats) -> Floats:
         """What is left of (C, w, c) products with Q, once the effects have taken their share."""
-        return np.asarray(right[:, self.q :] - self.kinds.times(self._gain.mT, right[:, : self.q]))
+        return np.asarray(right[:, self.q :] - self.kinds.times(self.gain.mT, right[:, : self.q]))
 
     def backward(self, beta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The posterior of each cluster's effect with what remains, from that of what remains.
 
         The covariance is that of each kind of parent.
         """
-        gain, parents = np.ascontiguousarray(self._gain), self.kinds.parents
+        gain, parents = np.ascontiguousarray(self.gain), self.kinds.parents
         whole = _bordered(self._inverse, gain, np.ascontiguousarray(covariance), parents)
         return self.expectations(beta), whole
 
     def expectations(self, beta: Floats) -> Floats:
         """The first result of `backward`."""
         own = self.kinds.times(self._inverse, self.products.moment[:, : self.q])
-        return np.concatenate([own - self.kinds.times(self._gain, beta), beta], axis=1)
+        return np.concatenate([own - self.kinds.times(self.gain, beta), beta], axis=1)
 
     def penalty(self, beta: Floats) -> tuple[float, Floats]:
         """The sum of v' G^-1 v, and (C, q, 1) G^-1 v, which is Z' alpha."""
@@ -133,7 +134,7 @@ class Elimination:
             )
         (penalty, scores), rows = self.penalty(beta), self.products.gram[:, :q]
         own = rows[:, :, :q]
-        edge = rows[:, :, q:] - own @ self._gain  # Z' V^-1 X
+        edge = rows[:, :, q:] - own @ self.gain  # Z' V^-1 X
         by_parent_kind = DenseRows(
             edge.reshape(-1, edge.shape[2]),
             q * np.bincount(kinds.parents, minlength=len(covariance)),
@@ -163,7 +164,7 @@ class Elimination:
         information -= flat.T @ kinds.times(self._inverse, inner).reshape(-1, p)
         second[new, new] = effect.blocks.effect.second_derivatives(added, of_polynomial)
         cross = by_parent(found.cross, kinds.within, count)[:, q:]
-        cross = cross - kinds.summed(self._gain, found.cross[:, :q], count)
+        cross = cross - kinds.summed(self.gain, found.cross[:, :q], count)
         cross = np.concatenate([cross, kinds.summed(edge, moves, count)], axis=2)
         return Gradient(quadratic, gradient, information, cross, second)
 

@@ -198,4 +198,5 @@ def _sketch(points: Floats) -> Floats:
         first = np.unique(keys[low], return_index=True)[1]
         if len(first) >= _MOST_POINTS:
             return points[low[first[:_MOST_POINTS]]]
-    return points[np.unique(keys, return_index=True)[1][:_MOST_POINTS]]
+    first = np.flatnonzero(~pd.Index(keys, copy=False).duplicated())
+    return points[first[keys[first].argsort()[:_MOST_POINTS]]]

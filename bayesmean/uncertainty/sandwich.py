@@ -71,15 +71,16 @@ def meat(conditional: Conditional) -> Meat:
     mean, basis, covariance = layout.in_view, layout.basis, conditional.latent[1]
     values = basis.values(basis.some_knots(200))
     average = np.repeat(values.mean(axis=0, keepdims=True), mean.terms, axis=0)
-    to_mean = covariance[:, :, -layout.width :]
-    directions = to_mean @ mean.expand(np.eye(mean.terms), average).T
+    directions = covariance[:, :, -layout.width :] @ mean.expand(np.eye(mean.terms), average).T
     for ridge in mean.ridges:  # a wave's coefficient, unlike its score, hangs on a few units
         waves = np.arange(ridge.first - 1, ridge.first + ridge.count)
         scores = np.eye(covariance.shape[1])[:, waves - len(mean.ridge)]
         directions[:, :, mean.constant_terms[waves]] = scores
     if layout.model.design_based:
         return _by_design(conditional, directions)
-    sums = conditional.over_batches(partial(_sums, directions))
+    crossed, to_mean = factorisation.crossed, conditional.precision.inverse_blocks
+    gain = crossed.gain[0] if crossed else np.zeros((0, layout.width))
+    sums = conditional.over_batches(partial(_sums, directions, gain))
     shares = _by_term(sums.shares, layout.separate)
     support = shares[:, 0] ** 2 / shares[:, 1].clip(1e-300)
 
@@ -87,7 +88,7 @@ def meat(conditional: Conditional) -> Meat:
     # domain. Where the residuals show next to nothing, it is one.
     splines = to_mean[:, :, : mean.groups * len(basis)].reshape(len(to_mean), -1, len(basis))
     at_knots = (splines @ values.T).reshape(*to_mean.shape[:2], -1)
-    modelled = (factorisation.crossed or factorisation).products.gram
+    modelled = _net(gain, _net(gain, (crossed or factorisation).products.gram).mT)
     seen, expected, whole = (
         (at_knots * (x @ at_knots)).sum(axis=1) for x in (sums.seen, sums.expected, modelled)
     )
@@ -102,14 +103,13 @@ def meat(conditional: Conditional) -> Meat:
         own = support[:groups].reshape(len(rho), -1)
         gain = _steadied(expected, at_knots, modelled)[:, None]
         support[:groups] = np.where(own >= FEWEST_UNITS, 1 + (own - 1) * gain, own).ravel()
-    if crossed := factorisation.crossed:
+    if crossed:
         # The crossed levels add what the model says of them, and they too are only so many.
-        own = factorisation.products.gram
-        views, of_units = (crossed.forward(crossed.forward(x).mT) for x in (views, modelled))
-        along = conditional.precision.inverse_blocks @ mean.expand(np.eye(mean.terms), average).T
-        first, second = ((along * (x @ along)).sum(axis=(0, 1)) for x in (views, own - of_units))
+        added = factorisation.products.gram - modelled
+        along = to_mean @ mean.expand(np.eye(mean.terms), average).T
+        first, second = ((along * (x @ along)).sum(axis=(0, 1)) for x in (views, added))
         parts = first**2 / (support - 1).clip(1) + second**2 / max(layout.crossed_levels - 1, 1)
-        views, support = views + own - of_units, 1 + (first + second) ** 2 / parts.clip(1e-300)
+        views, support = views + added, 1 + (first + second) ** 2 / parts.clip(1e-300)
     return Meat(views, support)
 
 
@@ -131,15 +131,25 @@ def _by_term(by_view: Floats, separate: bool) -> Floats:
     return np.concatenate([by_view[:, 0], by_view[:, 1:].sum(axis=0)]) if separate else by_view[0]
 
 
-def _sums(directions: Floats, batch: FactoredBatch, beta: Floats, covariance: Floats) -> _Sums:
+def _net(gain: Floats, scores: Floats) -> Floats:
+    """(., k, c) the mean's scores, once a crossed factor has taken its share."""
+    return np.asarray(scores[:, len(gain) :] - gain.T @ scores[:, : len(gain)])
+
+
+def _sums(
+    directions: Floats, gain: Floats, batch: FactoredBatch, beta: Floats, covariance: Floats
+) -> _Sums:
     if not batch.steps:
-        return batch.total(partial(_of_curves, directions, beta, covariance))
+        found = batch.total(partial(_of_curves, directions, beta, covariance))
+        seen, expected = (_net(gain, _net(gain, x).mT) for x in (found.seen, found.expected))
+        return _Sums(seen, expected, found.shares)
     step = batch.steps[-1]
     kinds, gram, view = step.kinds, step.remaining, step.kinds.parents
-    rest = np.eye(covariance.shape[1]) - gram @ covariance[view]
+    given = covariance[view] if len(covariance) > 1 else covariance
+    rest = _net(gain, np.eye(given.shape[1])[None]) - _net(gain, gram) @ given
     scores = kinds.times(rest, step.moment - kinds.times(gram, beta[kinds.within])).mT
-    shares = (directions[view] * (gram @ directions[view])).sum(axis=1)
-    parts = rest @ rest @ gram @ rest.mT, np.stack([shares, shares**2], -1)
+    shares, damped = (directions[view] * (gram @ directions[view])).sum(axis=1), rest @ gram
+    parts = (rest - damped @ given) @ damped.mT, np.stack([shares, shares**2], -1)
     seen = products_by_parent(scores, scores, kinds.within, len(beta))
     return _Sums(seen, *(by_parent(x, view, len(beta), kinds.counts) for x in parts))
 
