@@ -2,7 +2,8 @@
 
 Given theta the mean's error is P (score - S beta), as in the exact fit's band. So a draw takes its
 score from the same sandwich, and the shape of an adaptive prior from the same nodes. Variances
-that are all held fixed are believed, and the draws are then the plain posterior's.
+that are all held fixed are believed, and the draws are then the plain posterior's. So they are
+under a link, where the mean's scale grows with the effects' and no one sandwich fits all thetas.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,7 +63,8 @@ class Sampled:
         lams, free = likelihood.hyper.sigma, np.ptp(thetas, axis=0) > 0
         shapes = [(np.zeros(lams), likelihood.penalties(solution.adaptations))]
         fitted = likelihood.at(solution.theta, shapes[0][1])
-        error = _Sandwich(solution, fitted) if free[lams:].any() else None
+        believed = solution.model.family.link != "identity" or not free[lams:].any()
+        error = None if believed else _Sandwich(solution, fitted)
         if solution.nodes and solution.nodes[0][1][0] and free[:lams].any():
             # A drawn tau moves a node by its distance from the median, for the mode may be zero.
             median = about(fitted, of_taus(fitted)).centre.log_tau
