@@ -11,7 +11,7 @@ import xarray as xr
 from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.results.estimand import Estimand
-from bayesmean.results.families import over_eventless, reaching_bounds
+from bayesmean.results.families import over_eventless, reaching_bounds, within_range
 from bayesmean.results.grid import POINTS_PER_AXIS, Grid, about, limits
 from bayesmean.results.links import IDENTITY, Link, relinked
 from bayesmean.results.tables import square
@@ -42,7 +42,7 @@ def band(
 ) -> xr.Dataset:
     """See `Estimate.band`."""
     values = _on_grid(estimand, grid, prob, simultaneous, deriv, calibrate)
-    values = values if deriv else over_eventless(estimand, grid.t, values)
+    values = values if deriv else within_range(estimand, over_eventless(estimand, grid.t, values))
     attrs = about(estimand.title(deriv), prob, simultaneous)
     if estimand.tested:
         attrs["null"] = null(estimand.scale(deriv))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.model.families import FAMILIES, GAUSSIAN
+from bayesmean.model.links import IDENTITY, LOGIT
 from bayesmean.results.estimand import Estimand
 from bayesmean.uncertainty.distributions import Distribution, Student
 
@@ -34,6 +35,20 @@ def reaching_bounds(
         "lower": np.minimum(band["lower"], lower),
         "upper": np.maximum(band["upper"], upper),
     }
+
+
+def within_range(estimand: Estimand, band: dict[str, Floats]) -> dict[str, Floats]:
+    """The band of differences of shares, cut off at the least and the most that they can be."""
+    links = {each.link for each in estimand.comparisons}
+    if estimand.link != LOGIT or links != {IDENTITY}:
+        return band
+    centre, reach = np.full((2, len(estimand.loadings), 1), 0.5)
+    for each in estimand.comparisons:
+        if each.since is not None:
+            centre, reach = 0 * centre, 2 * reach
+        elif each.weights is not None:
+            centre, reach = each.weights @ centre, np.abs(each.weights) @ reach
+    return band | {x: band[x].clip(centre - reach, centre + reach) for x in ("lower", "upper")}
 
 
 def over_eventless(estimand: Estimand, t: Floats, band: dict[str, Floats]) -> dict[str, Floats]:

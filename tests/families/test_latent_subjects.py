@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesmean as bm
-from bayesmean.effects import Polynomial
+from bayesmean.effects import Matern, Polynomial
 from bayesmean.latent import propagation
 from bayesmean.latent.logistic import above_zero
 from bayesmean.latent.observations import Linked, Located
@@ -220,3 +220,23 @@ def test_the_chance_of_a_yes_is_right_far_into_both_tails():
     expected = np.log((special.expit(f) * stats.norm.pdf(f, mean, 10)).sum(axis=0) / 10)
     assert_allclose(above_zero(mean, np.full(17, 100.0))[0], expected, rtol=1e-3)
     assert np.isfinite(above_zero(np.array([-1e6, 1e6]), np.ones(2))).all()
+
+
+def test_a_drawn_share_is_as_uncertain_at_any_scale_of_the_link():
+    """Single yes/no readings hardly tell that scale, and the draws roam far from the fitted one."""
+    table = study("binomial", 80, 1)[0]
+    fit = bm.fit(table, **NAMES | {"curve_effect": Polynomial(0) + Matern(0.5)}, family="binomial")
+    priors = {"polynomial_00": 4.0, "matern12_sd": 8.0}
+    band = bm.band(briefly(fit, 150, priors=priors, log_likelihood=False))
+    assert float((band["sd"] / fit.band(T)["sd"]).mean()) == pytest.approx(1, abs=0.25)
+
+
+def test_a_difference_of_shares_stays_between_minus_one_and_one():
+    y = np.repeat([[0, 0, 0, 0], [0, 1, 1, 1]], 4, axis=0)
+    y[0, 2] = 1
+    fit = bm.fit(y, t=np.arange(4), group=list("aaaabbbb"), family="binomial")
+    assert fit.contrast("b", "a").band(prob=0.999)["upper"].max() == 1
+    assert fit.contrasts().band(prob=0.999, simultaneous=True)["upper"].max() == 1
+    assert fit.change(since=0).band(prob=0.999)["upper"].max() == 1
+    assert 1 < fit.contrast("b", "a").change(since=0).band(prob=0.999)["upper"].max() <= 2
+    assert fit.contrast("b", "a", scale="ratio").band(3)["upper"] > 2
