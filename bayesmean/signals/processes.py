@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import comb, factorial, gammainc
 
 from bayesmean._types import Floats, Ints
-from bayesmean.model.effects import EffectCovariance, Matern
+from bayesmean.linalg.ragged import square_root
+from bayesmean.model.effects import EffectCovariance, Matern, features_of
 
 
 def taylor(steps: Floats, powers: Ints) -> Floats:
@@ -72,3 +73,9 @@ def materns(effect: EffectCovariance, steps: Floats) -> tuple[Floats, Floats, Fl
         shocks[:, own, own] = (steady * reached)[where]
         shocks[0, own, own], loadings[first], first = steady, 1.0, first + size
     return transitions, shocks, loadings
+
+
+def polynomial_root(effect: EffectCovariance, t: Floats) -> Floats:
+    """(m, q) an effect's random polynomial as a map of standard normals."""
+    features = features_of(effect.effect, t[:, None], effect.space)
+    return np.asarray(features @ square_root(effect.polynomial))

@@ -23,6 +23,8 @@ class Signals:
         counts: (G,) the number of curves.
         means: (G, m).
         deviations: for each group, (m, k) columns whose outer products sum to its scatter.
+        volatility: (2, m) the multiples of the noise's variance, and of that of the curve effect's
+            shocks, under which the means are smoothed.
     """
 
     t: Floats
@@ -30,6 +32,7 @@ class Signals:
     counts: Floats
     means: Floats
     deviations: tuple[Floats, ...]
+    volatility: Floats
 
     @staticmethod
     def of(pieces: list[Blocks], groups: int) -> "Signals | None":
@@ -48,7 +51,9 @@ class Signals:
                 found[design.group[0]].append((y[order], multiplier))
         assert first is not None
         counts, means, deviations = zip(*map(_centred, found), strict=True)
-        return Signals(first[0], first[1], np.array(counts), np.array(means), deviations)
+        return Signals(
+            first[0], first[1], np.array(counts), np.array(means), deviations, np.ones_like(first)
+        )
 
     @property
     def freedom(self) -> float:

@@ -23,6 +23,7 @@ from bayesmean.signals.readings import Signals
 from bayesmean.signals.solution import SignalSolution
 from bayesmean.signals.timeline import Prior, Timeline
 from bayesmean.signals.variances import Deviations
+from bayesmean.signals.volatility import volatility
 from bayesmean.uncertainty.nodes import nodes
 
 LONG = 150  # readings in a curve, from which state space is the quicker
@@ -54,6 +55,8 @@ def estimate_signals(problem: Problem, signals: Signals, lam: Lam) -> SignalSolu
     found = deviations.maximise()
     theta = np.append(0.0, found.x)
     variances = hyper.variances(theta)
+    if problem.model.adaptive:
+        signals = replace(signals, volatility=volatility(signals, variances, _lattice(signals)))
     plain = Means(Timeline(signals, variances, None), spread, theta[:1])
     if isinstance(lam, str):
         fit, centre, others = _smoothed(plain, hyper, variances)
@@ -88,7 +91,7 @@ def _smoothed(
     centre = plain.with_prior(likely)
     others: list[Node] = [(x, (None,)) for x in nodes(likely, np.array([[sd**2 / 4]]))]
     if hyper.model.adaptive:
-        lattice = Lattice.among(signals.t[:, None], periodic=False)
+        lattice = _lattice(signals)
         solver = partial(Adaptive, plain, variances, lattice)
         if flexible := adapt(solver, hyper.model.mean.prior, lattice, likely):
             search, point = flexible
@@ -99,6 +102,10 @@ def _smoothed(
     if safe := safer(fit, plain, risk):
         return safe, safe, [(safe.log_tau, (None,))]
     return fit, centre, others
+
+
+def _lattice(signals: Signals) -> Lattice:
+    return Lattice.among(signals.t[:, None], periodic=False)
 
 
 def _walled(node: Node, centre: Means) -> Node:

@@ -7,7 +7,6 @@ two steps read those.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -15,11 +14,9 @@ from bayesmean._types import Floats
 from bayesmean.engine.state_space import from_edge
 from bayesmean.estimation.solution import Node
 from bayesmean.linalg.disturbance import Regression, System
-from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Adaptation
-from bayesmean.model.effects import features_of
 from bayesmean.model.hyperparameters import Variances
-from bayesmean.signals.processes import Wiener, materns, taylor
+from bayesmean.signals.processes import Wiener, materns, polynomial_root, taylor
 from bayesmean.signals.readings import Signals
 
 _NOWHERE: Floats = np.zeros(0)
@@ -59,7 +56,7 @@ class Timeline:
         t: Floats = _NOWHERE,
         deriv: int = 0,
     ) -> None:
-        self.signals, self._variances, times = signals, variances, signals.t
+        self.signals, times = signals, signals.t
         effect, self._span = variances.curve, times[-1] - times[0]
         self.order = r = effect.space.order
         inside = t.clip(times[0], times[-1])
@@ -85,7 +82,9 @@ class Timeline:
         self._loadings[self.read] = np.r_[1, np.zeros(k - 1), loadings]
         self._loadings[self.asked, :r] = from_edge(t - inside, r, deriv)
         self._noise = np.full(len(steps), np.inf)
-        self._noise[self.read] = variances.sigma2 / signals.weight
+        self._noise[self.read] = variances.sigma2 / signals.weight * signals.volatility[0]
+        self._shocks *= signals.volatility[1, times.searchsorted(every), None, None]
+        self._polynomial = self.series(polynomial_root(effect, times))
         if like:
             self._loadings[[-2, -1], [r, r + 2]], self._noise[-2:] = 1.0, 0.0
 
@@ -137,9 +136,3 @@ class Timeline:
     def _intensity(self) -> float:
         """That of the white noise in s'', at unit scale."""
         return float(np.pi**4 / (2 * self._span**3))
-
-    @cached_property
-    def _polynomial(self) -> Floats:
-        effect = self._variances.curve
-        features = features_of(effect.effect, self.signals.t[:, None], effect.space)
-        return self.series(features @ square_root(effect.polynomial).T)
