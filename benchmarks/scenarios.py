@@ -160,6 +160,7 @@ SURFACES = {
         "franke": {"n": 60, "m": 20, "mean": surfaces.franke},
         "rough": {"n": 100, "m": 10, "mean": surfaces.rough},
         "cone": {"n": 100, "m": 10, "mean": surfaces.cone},
+        "spike": {"n": 100, "m": 10, "mean": surfaces.spike},
     }.items()
 }
 

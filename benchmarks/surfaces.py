@@ -60,3 +60,8 @@ def simulate_surfaces(
         y += score * np.cos(j * (np.pi * t + 1)) * np.cos(k * (np.pi * z + 1))
     curve = np.repeat(np.arange(n), m)
     return pd.DataFrame({"curve": curve, "t": t.ravel(), "z": z.ravel(), "y": y.ravel()})
+
+
+def spike(points: Floats) -> Floats:
+    """One narrow hill on a plain."""
+    return np.asarray(4 * np.exp(-((points - [0.4, 0.6]) ** 2).sum(axis=-1) / (2 * 0.06**2)))

@@ -15,7 +15,7 @@ from bayesmean.estimation.spectrum import SHIFTS, Spectrum
 
 #: A loose mean takes this share of the degrees of freedom that its basis offers, but leaves the
 #: variances all but the second share of the readings.
-_OF_BASIS, _OF_READINGS = 0.9, 0.2
+_OF_BASIS, OF_READINGS = 0.9, 0.2
 _COLLINEAR = 1e-11  # an eigenvalue of the unpenalised columns' correlation matrix
 
 
@@ -57,9 +57,7 @@ def under_independence(likelihood: Likelihood) -> tuple[float, Floats]:
             (edf <= own / 2) | (SHIFTS[-1] == SHIFTS)
         ]  # half of the readings for the spread
         likely.append(leaving[spectrum.deviances(leaving, True).argmin()])
-        loose.append(
-            min(SHIFTS[edf >= min(_OF_BASIS * edf[0], _OF_READINGS * own)][-1], likely[-1])
-        )
+        loose.append(min(SHIFTS[edf >= min(_OF_BASIS * edf[0], OF_READINGS * own)][-1], likely[-1]))
     squares = max(fit.with_prior(fit.log_tau - np.array(likely) / 2).quadratic, 0.0)
     spread = max(float(np.sqrt(squares / likelihood.freedom)), hyper.scales.least_noise)
     return spread, spread**2 * fit.variances.tau2 * np.exp(-np.array(loose))

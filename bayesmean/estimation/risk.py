@@ -16,7 +16,6 @@ from bayesmean.engine.likelihood import Conditional
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.sandwich import meat
 
-_MARGIN = 1.25  # a ratio of risks that the error of their estimates seldom reaches
 _GAIN = 0.01  # in risk, for which tau is worth raising by a factor of e
 
 
@@ -40,18 +39,16 @@ def stein(removed: Floats, covariance: Floats, variance: Floats) -> float:
     return float(1 + (excess[held] / variance[held]).sum() / held.size)
 
 
-def safer(fit: F, plain: F, risk: Callable[[F], float]) -> F | None:
-    """If a fit is clearly worse than the loose mean, and no better than a plain one: that plain
-    one, with its tau raised for as long as its risk falls."""
-    if (own := risk(fit)) <= _MARGIN:
-        return None
-    if (least := risk(plain)) * (1 if plain is fit else _MARGIN) > own:
-        return None
-    while True:
-        looser = plain.with_prior(plain.log_tau + np.eye(len(plain.log_tau))[0])
-        if not (found := risk(looser)) < least - _GAIN:
-            return plain
-        plain, least = looser, found
+def safer(fit: F, risk: Callable[[F], float]) -> F | None:
+    """If a fit seems no better than the loose mean: that fit with its tau raised, for as long as
+    its risk falls."""
+    found, least = None, risk(fit)
+    while found or least > 1:
+        fit = fit.with_prior(fit.log_tau + np.eye(len(fit.log_tau))[0])
+        if not (own := risk(fit)) < least - _GAIN:
+            break
+        found, least = fit, own
+    return found
 
 
 @dataclass(frozen=True)

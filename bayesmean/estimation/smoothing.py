@@ -66,11 +66,10 @@ def by_marginal_likelihood(
         solver, space = partial(Features, plain, lattice, rescale), likelihood.layout.basis.prior
         earlier = (before.log_tau, before.posterior.adaptations) if before else None
         flexible = adapt(solver, space, lattice, likely, earlier)
-    if (
-        flexible
-        and flexible[0].step
-        and (safe := safer(flexible[1].result.fit, plain, Risk.of(loose)))
-    ):
+        # A sharp point of a surface has too few readings near it to show in the likelihood, and a
+        # prior that is smoother everywhere would flatten it unseen.
+        flexible = flexible if flexible and (space.dims == 1 or flexible[0].step) else None
+    if flexible and flexible[0].step and (safe := safer(flexible[1].result.fit, Risk.of(loose))):
         return _rescaled(_alone(safe), rescale)
     if flexible:
         search, best = flexible
@@ -91,7 +90,7 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)
-    if not penalties[0].adaptation and (safe := safer(fit, fit, Risk.of(loose))):
+    if safe := safer(fit, Risk.of(loose)):
         return _rescaled(_alone(safe), rescale)
     return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
 

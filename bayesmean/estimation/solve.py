@@ -20,7 +20,7 @@ from bayesmean.engine.likelihood import Conditional, Likelihood
 from bayesmean.engine.posterior import Posterior
 from bayesmean.engine.state_space import StateSpacePosterior
 from bayesmean.estimation.cross_validation import by_cross_validation, by_gcv
-from bayesmean.estimation.independence import under_independence
+from bayesmean.estimation.independence import OF_READINGS, under_independence
 from bayesmean.estimation.one_lam import scan
 from bayesmean.estimation.plain import PlainLikelihood, stand_in
 from bayesmean.estimation.problem import Problem, candidates_of
@@ -102,6 +102,12 @@ def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) ->
     hyper = before.fit.likelihood.hyper if before else problem.hyperparameters(1.0)
     likelihood = problem.likelihood(problem.layout(basis), hyper)
     likelihood, loose = (likelihood, before.loose) if before else scaled(likelihood)
+    crowded = len(basis) * problem.model.mean.splines > OF_READINGS * likelihood.size
+    if before and crowded and problem.descriptives.kind == "irregular":
+        # With a knot for every few readings, and no replicates, a prior that is too loose would
+        # stand in for the noise. The mean is known well enough by now to take its own.
+        beyond = [x.adaptation.beyond if x.adaptation else 0.0 for x in before.fit.penalties]
+        loose = np.minimum(loose, before.fit.log_tau + beyond)
     return stage_of(problem, lam, likelihood, loose, before)
 
 

@@ -121,8 +121,7 @@ def _model(options: Options, schema: Schema, mean: Mean, n: int, found: Descript
             f"curve_effect={asked} cannot be fitted, because {cause}. Leave curve_effect out."
         )
     random = bool(effect or (levels and shared) or crossed)
-    # A surface has too few nodes along each axis to find a sharp point, which it would then miss.
-    suited = random and options.lam == "ml" and mean.prior.dims == 1
+    suited = random and options.lam == "ml"
     adaptive = suited if options.adaptive == "auto" else bool(options.adaptive)
     return Model(
         mean, effect, tuple(levels), by_condition, crossed, surveyed, adaptive, options.family

@@ -99,8 +99,8 @@ def _smoothed(
             others = [_walled(node, centre) for node in search.others(point)]
             fit = centre if search.varies or centre.deviance < plain.deviance + UNNEEDED else plain
     risk = risk_beside_the_means(SignalPosterior(signals, variances, fit.prior))
-    if safe := safer(fit, plain, risk):
-        return safe, safe, [(safe.log_tau, (None,))]
+    if safe := safer(fit, risk):
+        return safe, safe, [(safe.log_tau, (safe.adaptation,))]
     return fit, centre, others
 
 
