@@ -18,6 +18,7 @@ from bayesmean.model.adaptation import Lattice
 from bayesmean.model.effects import Matern, processes_of
 from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters, Variances
 from bayesmean.signals.band import SignalError, SignalPosterior, risk_beside_the_means
+from bayesmean.signals.grid import MOST_MISSING, Grid
 from bayesmean.signals.means import Adaptive, Means
 from bayesmean.signals.readings import Signals
 from bayesmean.signals.solution import SignalSolution
@@ -27,33 +28,34 @@ from bayesmean.signals.volatility import volatility
 from bayesmean.uncertainty.nodes import nodes
 
 LONG = 150  # readings in a curve, from which state space is the quicker
+_FILLS = 3  # of the gaps, each at the V of the last
 _BEYOND = 2.5  # in log tau, past which a fit is as good as the polynomial, or the column means
 
 
-def signals_of(problem: Problem, lam: Lam) -> Signals | None:
+def grid_of(problem: Problem, lam: Lam) -> Grid | None:
     """The readings, if they and the model suit this solver."""
     model, found = problem.model, problem.descriptives
     mean, prior = model.mean, model.mean.prior
     on_a_line = prior.dims == 1 and not prior.periodic and mean.terms == mean.groups
     markov = model.effect and all(isinstance(x, Matern) for x in processes_of(model.effect))
-    simple = not (model.shared or model.design_based or model.unequal) and lam not in (
-        0,
-        "cv",
-        "gcv",
-    )
-    long = found.kind == "common" and min(found.longest, len(found.points)) >= LONG
-    if on_a_line and markov and simple and long and found.n > mean.groups:
-        return Signals.of(problem.blocks.gather(), mean.groups)
+    simple = not (model.shared or model.design_based or model.unequal) and found.n > mean.groups
+    long = found.size / found.n >= max(LONG, (1 - MOST_MISSING) * len(found.points))
+    if on_a_line and markov and simple and long and lam not in (0, "cv", "gcv"):
+        return Grid.of(problem.blocks.gather(), mean.groups)
     return None
 
 
-def estimate_signals(problem: Problem, signals: Signals, lam: Lam) -> SignalSolution:
+def estimate_signals(problem: Problem, grid: Grid, lam: Lam) -> SignalSolution:
+    signals, filled = grid.signals()
     scatter = sum(float(signals.weight @ (x * x).sum(axis=1)) for x in signals.deviations)
     spread = max(np.sqrt(scatter / (signals.freedom * len(signals.t))), NOISE_FLOOR)
     hyper = problem.hyperparameters(spread)
-    deviations = Deviations(signals, hyper)
-    found = deviations.maximise()
-    theta = np.append(0.0, found.x)
+    theta, gaps = hyper.start, signals.read.min() < 1
+    for _ in range(_FILLS if gaps else 1):
+        signals, filled = grid.signals(hyper.variances(theta)) if gaps else (signals, filled)
+        deviations = Deviations(signals, hyper)
+        found = deviations.maximise()
+        theta = np.append(0.0, found.x)
     variances = hyper.variances(theta)
     if problem.model.adaptive:
         signals = replace(signals, volatility=volatility(signals, variances, _lattice(signals)))
@@ -72,7 +74,7 @@ def estimate_signals(problem: Problem, signals: Signals, lam: Lam) -> SignalSolu
         descriptives=problem.descriptives,
         standard=problem.standard,
         theta=np.append(fit.log_tau, found.x),
-        deviance=deviations.deviance(found.x) + fit.deviance,
+        deviance=deviations.deviance(found.x) + fit.deviance - filled,
         edf=fit.edf,
         nodes=tuple(others),
         loose=_range(plain, variances)[1:] - _BEYOND if others else None,

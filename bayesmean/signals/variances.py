@@ -54,11 +54,12 @@ class Deviations:
         return minimise(self._point, start, limits, _TOLERANCE)
 
     def deviance(self, x: Floats) -> float:
-        return float(self._terms(x[None]).sum())
+        return float(self._terms(x[None], 1.0).sum())
 
     def _point(self, x: Floats) -> Point[None]:
         moves, (first, second) = _STEP * np.eye(len(x)), np.triu_indices(len(x), 1)
-        terms = self._terms(x + np.vstack([0 * x, moves, -moves, moves[first] + moves[second]]))
+        points = x + np.vstack([0 * x, moves, -moves, moves[first] + moves[second]])
+        terms = self._terms(points, float(self._signals.read.mean()))
         up, down, both = np.split((terms - terms[0]).sum(axis=1)[1:], [len(x), 2 * len(x)])
         curvature = np.diag(up + down)
         curvature[first, second] = curvature[second, first] = both - up[first] - up[second]
@@ -67,10 +68,11 @@ class Deviations:
         value, gradient = terms[0].sum() + penalty.sum(), (up - down) / (2 * _STEP) + slope
         return Point(x, value, gradient, curvature / _STEP**2 + np.diag(bend), None)
 
-    def _terms(self, points: Floats) -> Floats:
+    def _terms(self, points: Floats, read: float) -> Floats:
         """(points, 2) the deviance without the polynomial, and what that adds.
 
         They are kept apart, since the first is far larger and the same for most of the points.
+        Only the share ``read`` of the readings counts, as a gap that is filled shows no variance.
         """
         hyper, n, m = self._hyper, self._signals.freedom, len(self._signals.t)
         relative = points[:, 1 + self._entries :] - points[:, :1] * self._sds
@@ -79,7 +81,7 @@ class Deviations:
             for x in zip(*(self._passes(tuple(own.round(12))) for own in relative), strict=True)
         )
         sigma2 = np.exp(2 * points[:, 0]) * hyper.scales.spread**2
-        alone = n * (logdet + m * np.log(2 * np.pi * sigma2)) + squares / sigma2
+        alone = n * read * (logdet + m * np.log(2 * np.pi * sigma2)) + squares / sigma2
         root = np.zeros_like(gram)
         root[:, *np.tril_indices(self._q)] = points[:, 1 : 1 + self._entries]
         root[:, *np.diag_indices(self._q)] = np.exp(np.diagonal(root, axis1=1, axis2=2))

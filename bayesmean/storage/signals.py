@@ -8,7 +8,7 @@ from bayesmean.signals.solution import SignalSolution
 from bayesmean.signals.timeline import Prior
 from bayesmean.storage import model as models
 
-_READINGS = ("t", "weight", "counts", "means", "deviations", "volatility")
+_READINGS = ("t", "weight", "counts", "means", "deviations", "read", "volatility")
 _BAND = ("dispersion", "sampling", "common")
 
 

@@ -121,3 +121,23 @@ def test_curves_without_noise_give_their_column_means(spread):
     band = long_fit(y, t=T).band(T)
     assert_allclose(band["estimate"], y.mean(axis=0), atol=0.02)
     assert_allclose(band["sd"].max(), sem(y).max(), rtol=0.15, atol=1e-4)
+
+
+@pytest.mark.parametrize("gaps", ["scattered", "stretches"])
+def test_gaps_give_nearly_the_answer_of_the_solver_in_knot_space(gaps, monkeypatch):
+    t = np.linspace(0, 10, 170)
+    y = around(np.sin(t), n=16)
+    if gaps == "scattered":
+        y[np.random.default_rng(1).random(y.shape) < 0.02] = np.nan
+    else:
+        y[0, 40:80] = y[1, 60:90] = y[2, 150:] = np.nan
+    fit = long_fit(y, t=t, adaptive=False)
+    monkeypatch.setattr(solve, "LONG", np.inf)
+    other = bm.fit(y, t=t, adaptive=False)
+    band, expected = fit.band(t), other.band(t)
+    assert abs((band["estimate"] - expected["estimate"]) / expected["sd"]).max() < 0.1
+    assert_allclose(band["sd"], expected["sd"], rtol=0.15)
+    assert_allclose(fit.sigma, other.sigma, rtol=0.03)
+    # A filled gap has the noise of its column's mean, which costs about 1 / n in deviance.
+    lost = other.log_marginal_likelihood - fit.log_marginal_likelihood
+    assert 0 < lost < np.isnan(y).sum() / len(y)
