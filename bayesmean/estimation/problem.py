@@ -25,7 +25,7 @@ _ALWAYS_SHORT = 64  # readings in a curve that is quicker to factor than to comp
 _CHEAP = 3e7  # multiplications in a pass that takes about as long as its calls in Python
 _OF_READING = 10_000  # multiplications that take as long as all else in a pass does for a reading
 _AFFORDABLE = 1e10  # multiplications in a pass that takes about a second
-_MOSTLY_SHORT = 160  # readings, up to which the rounds that an effect may then need gain nothing
+_MORE_ROUNDS = 5  # what the first 20 knots must gain besides, as an effect may need more rounds
 _COMPRESSION = 3  # the least gain in rows that repays the knots which an effect then needs
 
 
@@ -74,7 +74,7 @@ class Problem:
         if longest <= _ALWAYS_SHORT or self._work <= _CHEAP:
             return longest
         if (
-            max(_COMPRESSION * knots, _MOSTLY_SHORT) > longest
+            _COMPRESSION * knots + _MORE_ROUNDS * min(knots, 20) > longest
             and self._work < _AFFORDABLE
             and self.model.describes_curves
         ):
