@@ -25,8 +25,9 @@ _ALWAYS_SHORT = 64  # readings in a curve that is quicker to factor than to comp
 _CHEAP = 3e7  # multiplications in a pass that takes about as long as its calls in Python
 _OF_READING = 10_000  # multiplications that take as long as all else in a pass does for a reading
 _AFFORDABLE = 1e10  # multiplications in a pass that takes about a second
-_MORE_ROUNDS = 5  # what the first 20 knots must gain besides, as an effect may need more rounds
-_COMPRESSION = 3  # the least gain in rows that repays the knots which an effect then needs
+#: The least gain in rows that repays compression, and that repays the further rounds which an
+#: effect may then need, from the first 20 knots.
+_COMPRESSION, _AT_FIRST = 2, 8
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Problem:
         if longest <= _ALWAYS_SHORT or self._work <= _CHEAP:
             return longest
         if (
-            _COMPRESSION * knots + _MORE_ROUNDS * min(knots, 20) > longest
+            max(_COMPRESSION * knots, _AT_FIRST * min(knots, 20)) > longest
             and self._work < _AFFORDABLE
             and self.model.describes_curves
         ):
