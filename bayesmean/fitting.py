@@ -98,7 +98,7 @@ def fit(
             "auto" is ``Polynomial(3) + Matern(1.5)`` (of degree 1 on a surface), or None
             where there is only one curve or one reading in each.
         adaptive: whether the prior may depart from the kernel (10) with one lam, where the data
-            ask for it. "auto" allows that on one axis, beside a random effect, with ``lam="ml"``.
+            ask for it. "auto" allows that beside a random effect, with ``lam="ml"``.
         group: gives each of its levels a mean of its own. It may vary within a curve.
         covariates: columns to adjust for. Mark one with `smooth` to let its effect vary in time,
             or with `nonlinear` to make it a curve in the covariate itself.

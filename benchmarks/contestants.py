@@ -105,7 +105,7 @@ IN_PYTHON: dict[str, tuple[str, Callable[[Columns, Grid], ArrayLike]]] = {
     "scatter-smooth": ("scatter_smooth", scatter_smooth),
 }
 IN_R = {"lme4": "lme4", "mgcv-fs": "mgcv", "mgcv-bam": "mgcv", "smooth.spline": "stats"}
-IN_R |= {"glmer": "lme4", "bam-family": "mgcv"}
+IN_R |= {"mgcv-ad": "mgcv", "glmer": "lme4", "bam-family": "mgcv"}
 
 
 @cache

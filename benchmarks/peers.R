@@ -27,6 +27,12 @@ models <- list(
     at <- data.frame(t = grid, curve = data$curve[1])
     predict(fit, at, exclude = "s(t,curve)", se.fit = TRUE)
   },
+  # An adaptive smooth, with no more than a random level for each curve.
+  "mgcv-ad" = function(data, grid) {
+    form <- y ~ s(t, bs = "ad") + s(curve, bs = "re")
+    fit <- mgcv::bam(form, data = data, discrete = TRUE, nthreads = threads)
+    predict(fit, data.frame(t = grid, curve = data$curve[1]), exclude = "s(curve)", se.fit = TRUE)
+  },
   "mgcv-bam" = function(data, grid) {
     fit <- mgcv::bam(y ~ s(t, bs = "cr", k = 50), data = data, discrete = TRUE, nthreads = threads)
     predict(fit, data.frame(t = grid), se.fit = TRUE)

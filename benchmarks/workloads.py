@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import multilevel
 import numpy as np
 import pandas as pd
+from studies import Function
 from surfaces import lattice, simulate_surfaces, true_surface
 
 from bayesmean._types import Floats
@@ -17,16 +19,20 @@ PLAIN_PEERS = ("scatter-smooth", "mgcv-bam", "smooth.spline")
 
 @dataclass(frozen=True)
 class Workload:
-    """n curves or surfaces of m readings each; `matrix` and `images` come as one array."""
+    """n curves or surfaces of m readings each; `matrix` and `images` come as one array.
+
+    `sharp` is a mean to take the place of the paper's.
+    """
 
     n: int
     m: int
     kind: Literal["independent", "common", "matrix", "plain", "scattered", "images"] = "independent"
     peers: tuple[str, ...] = ()
+    sharp: Function | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.n}x{self.m}-{self.kind}"
+        return f"{self.n}x{self.m}-{self.sharp.__name__ if self.sharp else self.kind}"
 
     def write(self, folder: Path) -> Floats:
         """Write the files that a contestant reads, and return the truth on their grid."""
@@ -35,12 +41,14 @@ class Workload:
         surface = self.kind in ("scattered", "images")
         grid = lattice(20, 10, margin=0.02) if surface else np.linspace(0.02, 0.98, 200)
         grid.tofile(folder / "grid")
-        return true_surface(grid) if surface else true_mean(grid)
+        return true_surface(grid) if surface else (self.sharp or true_mean)(grid)
 
     def _write_readings(self, folder: Path, n: int, m: int) -> None:
         rng = np.random.default_rng(0)
         if self.kind in ("scattered", "images"):
             table = simulate_surfaces(n, m, self.kind == "images", rng)
+        elif self.sharp:
+            table = multilevel.sharp(rng, self.sharp, n, m)[0]
         else:
             common = self.kind in ("common", "matrix")
             table = simulate(n, m, "common" if common else "independent", seed=rng)
@@ -62,6 +70,11 @@ SUITES = {
         Workload(1_000, 100, "common", peers=("gpboost", "lme4")),
     ],
     "plain": [Workload(n, 1, "plain", PLAIN_PEERS) for n in (10_000, 1_000_000)],
+    "sharp": [
+        Workload(100, 6, peers=("mgcv-ad",), sharp=shape)
+        for shape in (multilevel.spike, multilevel.onset, multilevel.dose)
+    ],
+    "long": [Workload(100, m, "matrix") for m in (200, 2_000, 20_000)],
     "large": [Workload(1_000_000, 5), Workload(100_000, 1_440, "matrix"), Workload(50, 100_000)],
     "scaling-n": [Workload(10**k, 5, peers=("gpboost", "lme4")) for k in range(2, 7)],
     "scaling-m": [Workload(50, 10**k, peers=("gpboost", "lme4")) for k in range(1, 6)],
