@@ -48,7 +48,7 @@ class Workload:
         if self.kind in ("scattered", "images"):
             table = simulate_surfaces(n, m, self.kind == "images", rng)
         elif self.sharp:
-            table = multilevel.sharp(rng, self.sharp, n, m)[0]
+            table = multilevel.sharp(rng, self.sharp, n, m).table
         else:
             common = self.kind in ("common", "matrix")
             table = simulate(n, m, "common" if common else "independent", seed=rng)

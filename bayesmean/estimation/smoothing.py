@@ -19,6 +19,7 @@ from bayesmean.estimation.one_lam import (
     profiled,
     scan,
 )
+from bayesmean.estimation.restart import misfits, restarted
 from bayesmean.estimation.risk import Risk, safer
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.mean import Query
@@ -29,6 +30,7 @@ FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot 
 #: Its priors keep each part of an adaptive prior off zero, which costs about 7 in deviance where
 #: the mean is straight. It is taken once it has made up for all but this much.
 UNNEEDED = 2.0
+_COMPARED = 200  # the most knots at which two fits are compared
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,12 @@ def by_marginal_likelihood(
         likely = _posterior(plain, found, multiple)[0]
         solver, space = partial(Features, plain, lattice, rescale), likelihood.layout.basis.prior
         earlier = (before.log_tau, before.posterior.adaptations) if before else None
-        flexible = adapt(solver, space, lattice, likely, earlier)
+        search_from = partial(adapt, solver, space, lattice, likely)
+        flexible = search_from(earlier)
+        if flexible and not flexible[0].step:
+            missed = misfits(*_beside(flexible[1].result.fit, loose, multiple))
+            knots = likelihood.layout.basis.some_knots(_COMPARED)
+            flexible = restarted(flexible, knots[missed], float(loose.log_tau[0]), search_from)
         # A sharp point of a surface has too few readings near it to show in the likelihood, and a
         # prior that is smoother everywhere would flatten it unseen.
         flexible = flexible if flexible and (space.dims == 1 or flexible[0].step) else None
@@ -114,14 +121,22 @@ def _apart(fit: Conditional, other: Conditional) -> bool:
     The likelihood in tau can be flat down to zero, where a random effect that has the mean's own
     shape takes that shape over. So its peak is trusted only where the answer does not hang on it.
     """
-    layout = fit.likelihood.layout
-    values = layout.basis.values(layout.basis.some_knots(20))
-    mean = layout.in_view
-    rows = mean.rows(Query(values, np.eye(mean.terms)[mean.spline_terms]), values)
-    variances = (rows @ other.precision.inverse_blocks * rows).sum(axis=2)
+    gaps, variances, _ = _beside(fit, other)
     return bool(
-        np.mean(((rows @ (fit.beta - other.beta))[..., 0] ** 2 / variances).max(axis=1)) > 1
+        np.mean((gaps**2 / variances).reshape(fit.likelihood.layout.views, -1).max(axis=1)) > 1
     )
+
+
+def _beside(fit: Conditional, other: Conditional, multiple: float = 1.0) -> Floats:
+    """(3, splines, q) the gaps between two fits, the other's variance, and its own."""
+    layout = fit.likelihood.layout
+    values, mean = layout.basis.values(layout.basis.some_knots(_COMPARED)), layout.in_view
+    rows = mean.rows(Query(values, np.eye(mean.terms)[mean.spline_terms]), values)
+    variances = [
+        multiple * (rows @ x.precision.inverse_blocks * rows).sum(axis=2) for x in (other, fit)
+    ]
+    found = np.array([(rows @ (fit.beta - other.beta))[..., 0], *variances])
+    return found.reshape(3, -1, len(values))
 
 
 def about(plain: Conditional, found: Scan, multiple: float = 1.0) -> Smoothing:

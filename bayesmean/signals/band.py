@@ -154,12 +154,7 @@ class SignalError:
 
 def risk_beside_the_means(posterior: SignalPosterior) -> Callable[[Means], float]:
     """`stein` as a function of a fit, with the column means for the loose mean."""
-    signals, variances, (smoother, at) = (
-        posterior.signals,
-        posterior.variances,
-        _everywhere(posterior),
-    )
-    counts, t = signals.counts[:, None], signals.t[at, None]
+    signals, (smoother, at) = posterior.signals, _everywhere(posterior)
     scatter = [
         own[at] / (n * max(n - 1, 1))
         for own, n in zip(signals.deviations, signals.counts, strict=True)
@@ -167,7 +162,7 @@ def risk_beside_the_means(posterior: SignalPosterior) -> Callable[[Means], float
     seen = np.array(
         [(a * b[at]).sum(axis=1) for a, b in zip(scatter, signals.deviations, strict=True)]
     )
-    modelled = (variances.curve(t, t) + variances.sigma2 / signals.weight[at]) / counts
+    modelled = _of_means(posterior, at)
     blend = signals.counts, _dispersion(signals.counts, seen, modelled)
 
     def risk(fit: Means) -> float:
@@ -179,6 +174,19 @@ def risk_beside_the_means(posterior: SignalPosterior) -> Callable[[Means], float
         return stein(removed, _meat(*blend, both, spread), _meat(*blend, seen, modelled))
 
     return risk
+
+
+def beside_the_means(posterior: SignalPosterior) -> tuple[Floats, Floats, Floats]:
+    """(G, m) the column means less the fit, their variance by the model, and the fit's."""
+    signals, t = posterior.signals, posterior.signals.t[:, None]
+    found = posterior.moments(Query(t, np.eye(len(signals.counts))))
+    estimate, variance = np.reshape(found, (2, *signals.means.shape))
+    return signals.means - estimate, _of_means(posterior, slice(None)), variance
+
+
+def _of_means(posterior: SignalPosterior, at: slice) -> Floats:
+    signals, variances, t = posterior.signals, posterior.variances, posterior.signals.t[at, None]
+    return (variances.curve(t, t) + variances.sigma2 / signals.weight[at]) / signals.counts[:, None]
 
 
 def _everywhere(posterior: SignalPosterior) -> tuple[Smoother, slice]:

@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline
 from bayesmean._types import Floats
 from bayesmean.estimation.adaptive import adapt
 from bayesmean.estimation.problem import Problem
+from bayesmean.estimation.restart import misfits, restarted
 from bayesmean.estimation.risk import safer
 from bayesmean.estimation.smoothing import UNNEEDED
 from bayesmean.estimation.solution import Node
@@ -17,7 +18,12 @@ from bayesmean.estimation.spectrum import Profile
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.effects import Matern, processes_of
 from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters, Variances
-from bayesmean.signals.band import SignalError, SignalPosterior, risk_beside_the_means
+from bayesmean.signals.band import (
+    SignalError,
+    SignalPosterior,
+    beside_the_means,
+    risk_beside_the_means,
+)
 from bayesmean.signals.grid import MOST_MISSING, Grid
 from bayesmean.signals.means import Adaptive, Means
 from bayesmean.signals.readings import Signals
@@ -95,7 +101,14 @@ def _smoothed(
     if hyper.model.adaptive:
         lattice = _lattice(signals)
         solver = partial(Adaptive, plain, variances, lattice)
-        if flexible := adapt(solver, hyper.model.mean.prior, lattice, likely):
+        search_from = partial(adapt, solver, hyper.model.mean.prior, lattice, likely)
+        if flexible := search_from(None):
+            if not flexible[0].step:
+                first = SignalPosterior(signals, variances, flexible[1].result.fit.prior)
+                missed = signals.t[misfits(*beside_the_means(first)), None]
+                flexible = restarted(
+                    flexible, missed, _range(plain, variances)[1] - _BEYOND, search_from
+                )
             search, point = flexible
             centre = point.result.fit
             others = [_walled(node, centre) for node in search.others(point)]

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import cumulative_trapezoid
 from scipy.linalg import null_space
+from scipy.ndimage import gaussian_filter1d
 
 import bayesmean as bm
 from bayesmean.basis.knots import basis_on
@@ -206,3 +207,14 @@ def test_a_small_wave_is_kept_where_the_curves_vary_far_less_than_elsewhere():
     y += wave((1.5, 2), (0.75, 0.04), 0.15) + rng.normal(0, 0.01, y.shape)
     band = bm.fit(y, t=t).band(t)
     assert (abs(band["estimate"] - y.mean(axis=0)) / band["sd"]).max() < 1
+
+
+@pytest.mark.parametrize("m", [100, 200])
+def test_a_narrow_spike_is_found_among_curves_that_wander_as_fast(m):
+    t, found = np.arange(m), []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        wander = 2.7 * gaussian_filter1d(rng.normal(size=(40, m)), 2, mode="wrap")
+        y = np.exp(-(((t - 50) / 1.5) ** 2)) + wander + rng.normal(0, 0.3, wander.shape)
+        found.append(float(bm.fit(y, t=t).mean(50)))
+    assert min(found) > 0.5
