@@ -86,3 +86,26 @@ def test_single_numbers_and_components_make_tidy_tables(fit):
     assert fit.covariance(2).to_dataframe().shape == (1, 3)
     assert set(fit.components(2).to_dataframe().index.names) == {"component", "t"}
     assert fit.predict(between=(1, 2))["t"].values[[0, -1]].tolist() == [1, 2]
+
+
+def test_mgcv_agrees():
+    """gamm(log(y + 1) ~ period + s(base, k=14), random=list(subject=~1), method="REML")."""
+    epil = bm.datasets.epil().assign(y=lambda d: np.log1p(d["y"]))
+    options = {"covariates": [bm.nonlinear("base")], "curve_effect": bm.effects.Polynomial(0)}
+    fit = bm.fit(epil, t="period", y="y", curve="subject", **options)
+    band = fit.effect("base").band([10, 25, 50, 100, 150], calibrate=False)
+    estimate, se = np.array(
+        [[-0.585, -0.125, 0.573, 1.552, 2.511], [0.071, 0.038, 0.087, 0.208, 0.41]]
+    )
+    assert (abs(band["estimate"] - estimate) < se).all()
+    assert ((se < band["sd"]) & (band["sd"] < 2 * se)).all()  # tau is its median, not its mode
+
+
+def test_a_surveys_clusters_do_not_pass_for_detail():
+    rng, site = np.random.default_rng(0), np.arange(60).repeat(20)
+    x, t = rng.random(60)[site], rng.random(1200)
+    y = x + rng.normal(0, 1, 60)[site] + rng.normal(0, 0.3, 1200)
+    table = pd.DataFrame({"t": t, "y": y, "x": x, "site": site, "stands_for": 1.0})
+    survey = {"cluster": "site", "sampling_weights": "stands_for", "covariates": bm.nonlinear("x")}
+    fit = bm.fit(table, t="t", y="y", curve=None, **survey)
+    assert fit._record.solution.model.mean.ridges[0].edf < 4
