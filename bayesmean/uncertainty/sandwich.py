@@ -93,6 +93,7 @@ def meat(conditional: Conditional) -> Meat:
         (at_knots * (x @ at_knots)).sum(axis=1) for x in (sums.seen, sums.expected, modelled)
     )
     whole = whole.clip(1e-300)
+    local = seen.clip(0, 1e6 * whole) / whole + _NOTHING
     seen, expected = (
         (x.clip(0, 1e6 * whole) / whole).mean(axis=1) + _NOTHING for x in (seen, expected)
     )
@@ -101,8 +102,10 @@ def meat(conditional: Conditional) -> Meat:
     views = np.where(enough[:, None, None], sums.seen + rho * (modelled - sums.expected), modelled)
     if (groups := layout.model.mean.groups) > 1:  # a lone mean is held to its units' freedom
         own = support[:groups].reshape(len(rho), -1)
-        gain = _steadied(expected, at_knots, modelled)[:, None]
-        support[:groups] = np.where(own >= FEWEST_UNITS, 1 + (own - 1) * gain, own).ravel()
+        profile = (local / seen[:, None]).reshape(groups, -1)
+        most = np.average(profile, axis=0, weights=support[:groups] + _NOTHING).max() * expected
+        steadier = _steadied(most / (most + 1 - expected), at_knots, modelled)[:, None]
+        support[:groups] = np.where(own >= FEWEST_UNITS, 1 + (own - 1) * steadier, own).ravel()
     if crossed:
         # The crossed levels add what the model says of them, and they too are only so many.
         added = factorisation.products.gram - modelled
@@ -116,8 +119,9 @@ def meat(conditional: Conditional) -> Meat:
 def _steadied(share: Floats, at_knots: Floats, modelled: Floats) -> Floats:
     """(views,) how many times the residuals' own degrees of freedom a group's variance has.
 
-    Only a share a of it is from the residuals at that time, and the rest is rho's, from all times.
-    If those are worth d independent ones, Satterthwaite's rule gives 1 / (a^2 + (1 - a^2) / d).
+    Where the curves most outdo the model, a share a of it is from the residuals at that time. The
+    rest is rho's, from all times. If those are worth d independent ones, Satterthwaite's rule gives
+    1 / (a^2 + (1 - a^2) / d).
     """
     some = at_knots[..., :: 1 + at_knots.shape[2] // _TIMES]
     covariance = some.mT @ modelled @ some
