@@ -86,7 +86,7 @@ def by_marginal_likelihood(
     if (broad := floored(loose, found)) is not found:
         found, plain = broad, loose.with_prior(broad.best)
     wider = wider if flexible else about(plain, found, multiple)
-    plain = wider.centre if not rescale and _apart(plain, wider.centre) else plain
+    plain = wider.centre if not rescale and apart(*_beside(plain, wider.centre)[:2]) else plain
     return _rescaled(replace(wider, conditional=plain), rescale)
 
 
@@ -115,16 +115,13 @@ def _alone(fit: Conditional) -> Smoothing:
     return Smoothing(fit, fit, [(fit.log_tau, fit.penalties)].copy)
 
 
-def _apart(fit: Conditional, other: Conditional) -> bool:
+def apart(gaps: Floats, variances: Floats) -> bool:
     """Whether a fit lies more than an sd from another, which the likelihood cannot tell from it.
 
     The likelihood in tau can be flat down to zero, where a random effect that has the mean's own
     shape takes that shape over. So its peak is trusted only where the answer does not hang on it.
     """
-    gaps, variances, _ = _beside(fit, other)
-    return bool(
-        np.mean((gaps**2 / variances).reshape(fit.likelihood.layout.views, -1).max(axis=1)) > 1
-    )
+    return bool(np.mean((gaps**2 / variances).max(axis=1)) > 1)
 
 
 def _beside(fit: Conditional, other: Conditional, multiple: float = 1.0) -> Floats:

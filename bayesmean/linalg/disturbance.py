@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from numba import njit
-from scipy.linalg import LinAlgError
+from scipy.linalg import LinAlgError, qr
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats, Ints
@@ -95,20 +95,22 @@ class Regression:
         self._sds = np.sqrt(self.filter.precisions)[:, None]
         self.regressors = self.filter.innovations(taken, start)
         prior = np.eye(taken.shape[1])[flat:]
-        triangle = np.linalg.qr(np.vstack([self._sds * self.regressors, prior]), mode="r")
+        stacked = np.asfortranarray(np.vstack([self._sds * self.regressors, prior]))
+        span, triangle = qr(stacked, overwrite_a=True, mode="economic", check_finite=False)
+        self._span = span[: len(taken)]
         self.logdet = self.filter.logdet + 2 * float(np.log(np.abs(triangle.diagonal())).sum())
         self.root = np.linalg.inv(triangle)
         self._orthonormal = self.regressors @ self.root
 
     def adjusted(self, innovations: Floats) -> tuple[Floats, Floats]:
         """Innovations at the regressors' best coefficients, and those without a flat prior."""
-        along = (self._orthonormal * self._sds**2).T @ innovations
+        along = (self._span * self._sds).T @ innovations
         return innovations - self._orthonormal @ along, -self.root[self._flat :] @ along
 
     def simulated(self, normal: Floats) -> tuple[Floats, Floats]:
         """`adjusted` for series that follow the model, from (M + p, c) standard normals."""
         own, prior = normal[: len(self._sds)], normal[len(self._sds) + self._flat :]
-        along = (self._orthonormal * self._sds).T @ own + self.root[self._flat :].T @ prior
+        along = self._span.T @ own + self.root[self._flat :].T @ prior
         left = own / self._sds.clip(1e-150) - self._orthonormal @ along
         return left * (self._sds > 0), prior - self.root[self._flat :] @ along
 

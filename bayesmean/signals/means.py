@@ -112,8 +112,9 @@ class Adaptive:
             probes = found.simulated(self._normal[: len(innovations) + len(found.root)])
             pairs = self._products(fit, found, *probes)[:, *np.triu_indices(_PROBES, 1)]
             own = pairs @ pairs.T / pairs.shape[1]
-            own[1, 1] -= 1  # as in `Means.traces`
-            curvature = curvature + 4 * groups * own
+            kept = np.ones(len(own))  # the smooth part loses one, as in `Means.traces`
+            kept[1] = np.sqrt(1 - 1 / max(own[1, 1], 1))
+            curvature = curvature + 4 * groups * own * np.outer(kept, kept)
         return Trial(fit, fit.deviance, [gradient], [curvature])
 
     def _products(

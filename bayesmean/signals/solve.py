@@ -11,7 +11,7 @@ from bayesmean.estimation.adaptive import adapt
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.restart import misfits, restarted
 from bayesmean.estimation.risk import safer
-from bayesmean.estimation.smoothing import UNNEEDED
+from bayesmean.estimation.smoothing import UNNEEDED, apart
 from bayesmean.estimation.solution import Node
 from bayesmean.estimation.solve import Lam
 from bayesmean.estimation.spectrum import Profile
@@ -113,6 +113,11 @@ def _smoothed(
             centre = point.result.fit
             others = [_walled(node, centre) for node in search.others(point)]
             fit = centre if search.varies or centre.deviance < plain.deviance + UNNEEDED else plain
+    if fit is plain:  # as in knot space, the likelihood's peak is not trusted far from the centre
+        own, other = (
+            beside_the_means(SignalPosterior(signals, variances, x.prior)) for x in (fit, centre)
+        )
+        fit = centre if apart(own[0] - other[0], other[2]) else fit
     risk = risk_beside_the_means(SignalPosterior(signals, variances, fit.prior))
     if safe := safer(fit, risk):
         return safe, safe, [(safe.log_tau, (safe.adaptation,))]

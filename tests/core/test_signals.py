@@ -141,3 +141,9 @@ def test_gaps_give_nearly_the_answer_of_the_solver_in_knot_space(gaps, monkeypat
     # A filled gap has the noise of its column's mean, which costs about 1 / n in deviance.
     lost = other.log_marginal_likelihood - fit.log_marginal_likelihood
     assert 0 < lost < np.isnan(y).sum() / len(y)
+
+
+def test_many_small_groups_of_unequal_size_get_a_band():
+    group = np.minimum(np.arange(14) // 3, 3)
+    band = long_fit(around(np.sin(T), n=14), t=T, group=group).band(T)
+    assert np.mean((band["lower"] < np.sin(T)) & (np.sin(T) < band["upper"])) > 0.9
