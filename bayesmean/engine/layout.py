@@ -56,7 +56,7 @@ class Layout:
         """k, the number of the mean's coefficients in a view."""
         return self.in_view.splines * len(self.basis) + len(self.in_view.constant_terms)
 
-    @property
+    @cached_property
     def inner(self) -> int:
         """How many of those the view has to itself."""
         return len(self.basis) if self.separate else self.width

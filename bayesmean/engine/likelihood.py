@@ -10,7 +10,8 @@ Every term is a sum over outermost clusters, so threads and Dask run the same co
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -73,7 +74,11 @@ class Likelihood:
     def ridge(self) -> Floats:
         """(k,) the prior precision of the nonlinear covariates' waves, and zero elsewhere."""
         own = self.layout.model.mean.ridge
-        return np.pad(own, (self.layout.width - len(own), 0))
+        return np.concatenate([np.zeros(self.layout.width - len(own)), own])
+
+    @cached_property
+    def ridge_logdet(self) -> float:
+        return float(np.log(self.ridge[self.ridge > 0]).sum())
 
     @cached_property
     def is_penalised(self) -> Bools:
@@ -159,13 +164,13 @@ class Conditional:
         self.likelihood, self.theta, self.variances = likelihood, theta, variances
         self.factorisation, self.penalties = factorisation, penalties
         layout, products = likelihood.layout, factorisation.products
-        ridge = likelihood.ridge
-        penalty, prior_logdet = np.diag(ridge), float(np.log(ridge[ridge > 0]).sum())
+        penalty, prior_logdet = np.zeros((layout.width, layout.width)), likelihood.ridge_logdet
         for lam, (own, tau2) in enumerate(zip(penalties, variances.tau2.tolist(), strict=True)):
             for where in likelihood.penalised[lam]:
                 np.divide(own.matrix, tau2, out=penalty[where, where])
             prior_logdet += self.count(lam) * (own.logdet - len(own.root) * np.log(tau2))
-        penalty.flat[:: layout.width + 1] += factorisation.rounding * likelihood.is_penalised
+        diagonal = penalty.ravel()[:: layout.width + 1]
+        diagonal += likelihood.ridge + factorisation.rounding * likelihood.is_penalised
         self.precision = Precision(products.gram, penalty, layout.inner)
         self.beta = self.precision.solve(products.moment)
         logdet = products.logdet + self.precision.logdet - prior_logdet
@@ -194,8 +199,8 @@ class Conditional:
     def moments(self, lam: int) -> tuple[Floats, Floats]:
         """Over one lam's splines, the sum of the penalised part's covariance, and its estimates."""
         views, places = slice(1 if lam else None), self.likelihood.penalised[lam]
-        covariance = sum(self.precision.inverse_blocks[views, at, at].sum(axis=0) for at in places)
-        return np.asarray(covariance), np.concatenate([self.beta[views, at, 0] for at in places])
+        blocks = [x[at, at] for x in self.precision.inverse_blocks[views] for at in places]
+        return reduce(add, blocks), np.concatenate([self.beta[views, at, 0] for at in places])
 
     def prior_score(self, rng: np.random.Generator) -> Floats:
         """(views, k, 1) a draw from N(0, S), as a sum over curves would be held."""
@@ -277,8 +282,9 @@ class Conditional:
 
     def _penalised(self, left: Floats, right: Floats) -> float:
         """left' S right, for views that each hold all of the border."""
-        products, inner = left * (self.precision.penalty @ right), self.precision.inner
-        return float(products[:, :inner].sum() + products[0, inner:].sum())
+        weighted = self.precision.penalty @ right
+        weighted[1:, self.precision.inner :] = 0.0
+        return float(np.vdot(left, weighted))
 
 
 def _apply(

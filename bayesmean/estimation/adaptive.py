@@ -7,7 +7,7 @@ random walk h. The step of h, zero included, is chosen by Laplace's approximatio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -40,12 +40,18 @@ _LONGEST_STEP = 3.0  # in a log sd; the likelihood is close to linear far from i
 
 @dataclass(frozen=True)
 class Trial(Generic[F]):
-    """A fit under an adaptive prior, with each lam's derivatives in its log sds and then in h."""
+    """A fit under an adaptive prior, with each lam's derivatives in its log sds and then in h.
+
+    Attributes:
+        expected: gives the expected curvatures.
+        average: the average information, if that is cheaper. It then steers the search.
+    """
 
     fit: F
     deviance: float
     gradients: list[Floats]
-    curvatures: list[Floats]
+    expected: Callable[[], list[Floats]]
+    average: list[Floats] | None = None
 
 
 class Solver(Protocol[F]):
@@ -99,12 +105,14 @@ class Search(Generic[F]):
             adaptations.append(Adaptation(own[1 : self.sds] - own[0], *along, beyond - own[0]))
         return by_lam[:, 0], tuple(adaptations)
 
-    def at(self, x: Floats) -> Point[Trial[F]]:
+    def at(self, x: Floats, climbing: bool = False) -> Point[Trial[F]]:
         """The deviance less twice the log prior, with its gradient and its expected curvature."""
-        return self.point(x, self.solver.trial(*self.prior(x)))
+        return self.point(x, self.solver.trial(*self.prior(x)), climbing)
 
-    def point(self, x: Floats, trial: Trial[F]) -> Point[Trial[F]]:
+    def point(self, x: Floats, trial: Trial[F], climbing: bool = False) -> Point[Trial[F]]:
         (walks, powers), size = self._priors, len(x) // len(self.beyond)
+        average = trial.average if climbing else None
+        curvatures = average or trial.expected()
         gradient, curvature = np.empty(len(x)), np.zeros((len(x), len(x)))
         for lam, own in enumerate(x.reshape(len(self.beyond), -1)):
             design, at = (
@@ -115,15 +123,19 @@ class Search(Generic[F]):
                 free = np.abs(self._walk @ own[self.sds :]) < _FARTHEST
                 design[self.sds :, self.sds :] = self._walk * free[:, None]
             gradient[at] = trial.gradients[lam] @ design
-            curvature[at, at] = design.T @ trial.curvatures[lam] @ design
+            curvature[at, at] = design.T @ curvatures[lam] @ design
         # A variance is not linear in its log, which adds twice the gradient where that is positive.
-        curvature.flat[:: len(x) + 1] += 2 * np.where(walks, 1.0, np.maximum(gradient, 2 * powers))
+        # The average information allows for that, but for the priors' share.
+        bend = 2 * powers if average else np.maximum(gradient, 2 * powers)
+        curvature.flat[:: len(x) + 1] += 2 * np.where(walks, 1.0, bend)
         value = trial.deviance + float((walks * x - 2 * powers) @ x)
         return Point(x, value, gradient + 2 * (walks * x - powers), curvature, trial)
 
     def climb(self, start: Point[Trial[F]]) -> Point[Trial[F]]:
-        limits = np.outer([-np.inf, np.inf], np.ones(len(start.x)))
-        return descend(self.at, start, limits, _TOLERANCE, _LONGEST_STEP)
+        limits = np.array([[-np.inf], [np.inf]]), _TOLERANCE, _LONGEST_STEP
+        first = self.point(start.x, start.result, climbing=True)
+        best = descend(partial(self.at, climbing=True), first, *limits)
+        return start if best is first else self.point(best.x, best.result)
 
     def like(self, prior: Node) -> Floats:
         """The x of adaptive priors on the same lattice."""

@@ -1,5 +1,7 @@
 """The adaptive priors in knot space, where their coefficients are sums of standard normals."""
 
+from functools import cache
+
 import numpy as np
 
 from bayesmean._types import Floats
@@ -27,6 +29,7 @@ class Features:
         self._part = np.repeat(np.eye(len(parts)), [x.shape[1] for x in parts], axis=0)
         self._design = np.hstack([self._part, np.zeros((len(self._part), len(lattice)))])
         self._design[: len(local), len(parts) :] = local
+        self._is_node = np.arange(self._design.shape[1]) >= len(parts)
 
     def penalty(self, adaptation: Adaptation) -> tuple[Penalty, Floats, Floats]:
         """With its whitener, and the features at their scale."""
@@ -37,17 +40,26 @@ class Features:
     def trial(self, log_tau: Floats, adaptations: tuple[Adaptation, ...]) -> Trial[Conditional]:
         found = [self.penalty(adaptation) for adaptation in adaptations]
         fit = self._plain.with_prior(log_tau, tuple(each[0] for each in found))
-        multiple, gradients, curvatures = best_multiple(fit) if self._rescale else 1.0, [], []
+        multiple = best_multiple(fit) if self._rescale else 1.0
+        gradients, average, halves = [], [], []
         for lam, (penalty, whitener, matrix) in enumerate(found):
             (covariance, beta), white = fit.moments(lam), whitener @ matrix
             root = penalty.root / np.sqrt(fit.variances.tau2[lam])
-            seen = white.T @ (len(beta) * white - root @ covariance @ root.T @ white)
-            scores = beta @ root.T @ white
-            gradient = 2 * (seen.diagonal() - (scores * scores).sum(axis=0) / multiple)
-            gradients.append(gradient @ self._design)
-            squares = self._design.T @ np.square(seen, out=seen) @ self._design
-            curvatures.append(squares * (4 / len(beta)))
-        return Trial(fit, profiled(fit, self._rescale), gradients, curvatures)
+            seen = np.eye(len(root)) - root @ covariance @ root.T / len(beta)
+            scores, weighted = beta @ root.T @ white / np.sqrt(multiple), seen @ white
+            own = len(beta) * np.einsum("kf,kf->f", white, weighted) - (scores**2).sum(axis=0)
+            gradients.append(2 * own @ self._design)
+            moves = white @ (scores[:, :, None] * self._design)
+            # A stretch that is too rough has little information, and h would swing there.
+            swing = np.diag(gradients[-1].clip(0) * self._is_node)
+            average.append(4 * (moves.mT @ seen @ moves).sum(axis=0) + swing)
+            halves.append((len(beta), white, weighted))
+        expected = cache(lambda: [self._expected(*each) for each in halves])
+        return Trial(fit, profiled(fit, self._rescale), gradients, expected, average)
+
+    def _expected(self, splines: int, white: Floats, weighted: Floats) -> Floats:
+        seen = white.T @ weighted
+        return np.asarray(self._design.T @ np.square(seen, out=seen) @ self._design * (4 * splines))
 
     def unit_variances(self) -> Floats:
         splines = self._plain.likelihood.layout.model.mean.splines

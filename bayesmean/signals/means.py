@@ -115,7 +115,7 @@ class Adaptive:
             kept = np.ones(len(own))  # the smooth part loses one, as in `Means.traces`
             kept[1] = np.sqrt(1 - 1 / max(own[1, 1], 1))
             curvature = curvature + 4 * groups * own * np.outer(kept, kept)
-        return Trial(fit, fit.deviance, [gradient], [curvature])
+        return Trial(fit, fit.deviance, [gradient], lambda: [curvature])
 
     def _products(
         self, fit: Means, found: Regression, left: Floats, coefficients: Floats
