@@ -196,7 +196,7 @@ def _solve(
     def solve(problem: Problem) -> tuple[Solution, Likelihood | None]:
         if problem.model.family.link != "identity":
             return estimate_marginal(problem, lam, schema.weight_mean), None
-        if grid := grid_of(problem, lam):
+        if grid := grid_of(problem, lam, state_space):
             return estimate_signals(problem, grid, lam), None
         return estimate(problem, lam, state_space)
 

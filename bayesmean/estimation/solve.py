@@ -25,6 +25,7 @@ from bayesmean.estimation.one_lam import scan
 from bayesmean.estimation.plain import PlainLikelihood, stand_in
 from bayesmean.estimation.problem import Problem, candidates_of
 from bayesmean.estimation.resolution import MOST_KNOTS, most_knots, refine
+from bayesmean.estimation.roughest import for_the_roughest
 from bayesmean.estimation.search import Optimum, find_variances
 from bayesmean.estimation.smoothing import (
     FEW_READINGS,
@@ -139,7 +140,7 @@ def stage_of(
         found = _smoothed(problem, fit, earlier, model.independent)
         held = _at_least_noise(found.conditional) if model.independent else None
         found = _smoothed(problem, held, None, False) if held else found
-        return Stage(optimum, loose, found)
+        return Stage(optimum, loose, for_the_roughest(found) if model.adaptive else found)
     if model.mean.lams > 1:
         raise ValueError(
             f'lam={lam!r} chooses one lam, but each smooth covariate has its own. Use lam="ml".'

@@ -5,23 +5,25 @@ are those of generalised least squares.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.curves import offsets
 from bayesmean.engine.blocks import Blocks, gram_root
-from bayesmean.linalg.disturbance import Regression, System
+from bayesmean.linalg.disturbance import Regression
 from bayesmean.model.hyperparameters import Variances
 from bayesmean.model.kernels import TIE
-from bayesmean.signals.processes import materns, polynomial_root
+from bayesmean.signals.processes import of_a_curve, polynomial_root, with_polynomial
 from bayesmean.signals.readings import Signals
 
 #: The largest shares of all readings, and of a group's at one time, that may be missing. Each
 #: round leaves up to the second share of an error.
 MOST_MISSING, _MOST_AT_ONCE = 0.05, 0.25
 _ROUNDS = 6
+
+Columns = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Grid:
 
     t: Floats
     weight: Floats
-    groups: list[tuple[Floats, Floats]]
+    groups: list[Columns]
 
     @staticmethod
     def of(pieces: list[Blocks], groups: int) -> "Grid | None":
@@ -43,7 +45,8 @@ class Grid:
         t = times[np.diff(times, prepend=-np.inf) > TIE]
         if max(blocks.sizes.max() for blocks in pieces) < len(t) * (1 - _MOST_AT_ONCE):
             return None
-        weight, found = np.zeros(len(t)), [[] for _ in range(groups)]  # type: ignore[var-annotated]
+        weight = np.zeros(len(t))
+        found: list[list[Columns]] = [[] for _ in range(groups)]
         for blocks in pieces:
             multipliers = np.split(blocks.multiplier, offsets(blocks.widths)[1:-1])
             for (design, y), multiplier in zip(blocks.each(), multipliers, strict=True):
@@ -54,7 +57,8 @@ class Grid:
                 columns = np.full((len(t), y.shape[1]), np.nan)
                 columns[at], weight[at] = y, design.weight
                 found[design.group[0]].append((columns, multiplier))
-        grid = Grid(t, weight, [tuple(map(np.hstack, zip(*own, strict=True))) for own in found])  # type: ignore[misc]
+        joined = [(np.hstack([y for y, _ in own]), np.hstack([x for _, x in own])) for own in found]
+        grid = Grid(t, weight, joined)
         read = grid.shares_read()
         return grid if 1 - read.min() <= _MOST_AT_ONCE and 1 - read.mean() <= MOST_MISSING else None
 
@@ -88,22 +92,17 @@ class Grid:
         return Signals(self.t, self.weight, np.array(counts), np.array(means), *rest), added
 
     def _gaps(
-        self, missing: np.ndarray, variances: Variances
+        self, missing: Bools, variances: Variances
     ) -> Iterator[tuple[Ints, Ints, Regression, float]]:
         """For each pattern: its columns, its gaps, its filter, and -2 log density of its fill."""
-        t, patterns = self.t, {}  # type: ignore[var-annotated]
-        moves, shocks, loadings = materns(variances.curve, np.diff(t, prepend=t[0]))
-        polynomial = polynomial_root(variances.curve, t)
-
-        def without(at: Ints) -> Regression:
-            noise = variances.sigma2 / self.weight
-            noise[at] = np.inf
-            system = System(moves, shocks, np.tile(loadings, (len(t), 1)), noise)
-            return Regression(system, polynomial, np.zeros((len(loadings), polynomial.shape[1])), 0)
-
+        system = of_a_curve(variances.curve, self.t, variances.sigma2 / self.weight)
+        polynomial = polynomial_root(variances.curve, self.t)
+        patterns: dict[bytes, list[int]] = {}
         for column in np.flatnonzero(missing.any(axis=0)):
-            patterns.setdefault(missing[:, column].tobytes(), []).append(column)
-        whole = without(np.zeros(0, dtype=np.int64)).logdet
+            patterns.setdefault(missing[:, column].tobytes(), []).append(int(column))
+        whole = with_polynomial(system, polynomial).logdet
         for columns in patterns.values():
-            found = without(at := np.flatnonzero(missing[:, columns[0]]))
+            gaps = missing[:, columns[0]]
+            own = replace(system, noise=np.where(gaps, np.inf, system.noise))
+            at, found = np.flatnonzero(gaps), with_polynomial(own, polynomial)
             yield np.array(columns), at, found, whole - found.logdet + len(at) * np.log(2 * np.pi)

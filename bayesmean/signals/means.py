@@ -9,9 +9,8 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.estimation.adaptive import Trial
 from bayesmean.linalg.disturbance import Regression
-from bayesmean.model.adaptation import Adaptation, Lattice
-from bayesmean.model.hyperparameters import Variances
-from bayesmean.signals.readings import Signals
+from bayesmean.model.adaptation import Adaptation
+from bayesmean.signals.posterior import SignalPosterior
 from bayesmean.signals.timeline import Prior, Timeline
 
 _PROBES = 20  # simulated series, always the same, whose 190 pairs give a curvature to a tenth
@@ -36,6 +35,10 @@ class Means:
     def prior(self) -> Prior:
         return Prior.of((self.log_tau, (self.adaptation,)), self.spread)
 
+    @property
+    def posterior(self) -> SignalPosterior:
+        return SignalPosterior(self.timeline.signals, self.timeline.variances, self.prior)
+
     def with_prior(self, log_tau: Floats) -> "Means":
         return replace(self, log_tau=log_tau, roughness=None)
 
@@ -50,14 +53,16 @@ class Means:
         return out
 
     @cached_property
+    def deviances(self) -> Floats:
+        """(G,) each group's, in the order of their sizes."""
+        counts, m = np.sort(self.timeline.signals.counts), len(self.timeline.read)
+        own = [found.logdet + (found.whitened(x) ** 2).sum(axis=0) for found, x in self.parts]
+        constant = m * np.log(counts) + (m - self.timeline.order) * np.log(2 * np.pi)
+        return np.asarray(np.concatenate(own) + constant)
+
+    @property
     def deviance(self) -> float:
-        counts, m = self.timeline.signals.counts, len(self.timeline.read)
-        total = m * np.log(counts).sum() + len(counts) * (m - self.timeline.order) * np.log(
-            2 * np.pi
-        )
-        for found, innovations in self.parts:
-            total += innovations.shape[1] * found.logdet + (found.whitened(innovations) ** 2).sum()
-        return float(total)
+        return float(self.deviances.sum())
 
     @cached_property
     def edf(self) -> float:
@@ -87,8 +92,9 @@ class Means:
 class Adaptive:
     """The `Solver` for the V of a plain fit, and for c at the nodes of a lattice."""
 
-    def __init__(self, plain: Means, variances: Variances, lattice: Lattice, warp: Floats) -> None:
-        signals: Signals = plain.timeline.signals
+    def __init__(self, plain: Means, warp: Floats) -> None:
+        signals, variances = plain.timeline.signals, plain.timeline.variances
+        lattice = signals.lattice
         like = Adaptation(np.zeros(2), lattice, warp, 0 * warp, 0.0, 0.0)
         self._plain, self._timeline = plain, Timeline(signals, variances, like)
         self._local, self._warp = lattice.weights(self._timeline.middles).T, warp

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import comb, factorial, gammainc
 
 from bayesmean._types import Floats, Ints
+from bayesmean.linalg.disturbance import Regression, System
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.effects import EffectCovariance, Matern, features_of
 
@@ -79,3 +80,14 @@ def polynomial_root(effect: EffectCovariance, t: Floats) -> Floats:
     """(m, q) an effect's random polynomial as a map of standard normals."""
     features = features_of(effect.effect, t[:, None], effect.space)
     return np.asarray(features @ square_root(effect.polynomial))
+
+
+def of_a_curve(effect: EffectCovariance, t: Floats, noise: Floats) -> System:
+    """One curve's processes at sorted times, read with noise of these variances."""
+    transitions, shocks, loadings = materns(effect, np.diff(t, prepend=t[0]))
+    return System(transitions, shocks, np.tile(loadings, (len(t), 1)), noise)
+
+
+def with_polynomial(system: System, root: Floats) -> Regression:
+    """With a `polynomial_root` beside it."""
+    return Regression(system, root, np.zeros((system.loadings.shape[1], root.shape[1])), 0)

@@ -5,12 +5,14 @@ involve g.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.data.curves import Design
 from bayesmean.engine.blocks import Blocks
+from bayesmean.model.adaptation import Lattice
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Signals:
     def freedom(self) -> float:
         """How many independent curves the deviations are worth."""
         return float(self.counts.sum() - len(self.counts))
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        return Lattice.among(self.t[:, None], periodic=False)
 
     def mean(self, group: int) -> Floats:
         """(m, 1)."""

@@ -56,7 +56,7 @@ class Timeline:
         t: Floats = _NOWHERE,
         deriv: int = 0,
     ) -> None:
-        self.signals, times = signals, signals.t
+        self.signals, self.variances, times = signals, variances, signals.t
         effect, self._span = variances.curve, times[-1] - times[0]
         self.order = r = effect.space.order
         inside = t.clip(times[0], times[-1])
@@ -111,15 +111,11 @@ class Timeline:
             shocks[:, :own, :own] = smooth**2 * self.smooth.covariance
             # Scaled so, the free level cancels the density of the last two readings.
             start[r + 1, r] = 1 / (smooth * np.sqrt(self._intensity * self._span**3))
-            slope, ends, begins = (
-                2 * np.sqrt(3) / self._span,
-                np.zeros((len(shocks), 2)),
-                np.zeros((d, 2)),
-            )
-            begins[r + 1 : r + 3], ends[-2:] = (
-                [[1, -np.sqrt(3)], [0, slope]],
-                np.diag([self._span, slope]),
-            )
+            # The line starts s and s', and takes its own share out of those readings.
+            begins, ends = np.zeros((d, 2)), np.zeros((len(shocks), 2))
+            slope = 2 * np.sqrt(3) / self._span
+            begins[r + 1 : r + 3] = [[1, -np.sqrt(3)], [0, slope]]
+            ends[-2:] = np.diag([self._span, slope])
             taken, start = np.hstack([taken, line * ends]), np.hstack([start, line * begins])
         roughness = self.roughness(prior) if roughness is None else roughness
         shocks[:, :r, :r] += roughness[:, None, None] * self.rough.covariance

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.estimation.newton import Point, descend, minimise
-from bayesmean.linalg.disturbance import Filter, System
+from bayesmean.linalg.disturbance import Filter
 from bayesmean.model.effects import EffectCovariance, features_of, polynomial_of
 from bayesmean.model.hyperparameters import Hyperparameters
-from bayesmean.signals.processes import materns
+from bayesmean.signals.processes import of_a_curve
 from bayesmean.signals.readings import Signals
 
 _STEP = 2.0**-10  # of a difference
@@ -94,8 +94,7 @@ class Deviations:
         """log|W|, and with the deviations R: tr R' W^-1 R, Z' W^-1 Z, and Z' W^-1 R squared."""
         signals, model, q = self._signals, self._hyper.model, self._q
         effect = EffectCovariance(model.effect, model.mean.prior, np.array(relative), 1.0)
-        *moves, loadings = materns(effect, np.diff(signals.t, prepend=signals.t[0]))
-        found = Filter(System(*moves, np.tile(loadings, (len(signals.t), 1)), 1 / signals.weight))  # type: ignore[call-arg]
+        found = Filter(of_a_curve(effect, signals.t, 1 / signals.weight))
         white = found.innovations(self._columns)
         white *= np.sqrt(found.precisions)[:, None]
         products = white[:, :q].T @ white

@@ -6,43 +6,37 @@ chance average. So beside an adaptive prior V is lowered there, on the same latt
 raised: that gains little, and shrinks a feature whose size differs between the curves.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.linalg.disturbance import Regression, System
-from bayesmean.model.adaptation import Lattice
+from bayesmean.linalg.disturbance import System
 from bayesmean.model.hyperparameters import Variances
-from bayesmean.signals.processes import materns, polynomial_root
+from bayesmean.signals.processes import of_a_curve, polynomial_root, with_polynomial
 from bayesmean.signals.readings import Signals
 
 _MOST_ROUNDS = 15
 _WIDEST = 14.0  # the log of a multiple of a variance, beyond which the filter would lose digits
 
 
-def volatility(signals: Signals, variances: Variances, lattice: Lattice) -> Floats:
+def volatility(signals: Signals, variances: Variances) -> Floats:
     """(2, m) the multiples of both variances that make the deviations most likely.
 
     Their logs are linear between the nodes, and are found by the updates of Fellner and Schall.
     They are ones unless they gain more than Schwarz's criterion asks.
     """
     t, n, columns = signals.t, signals.freedom, np.hstack(signals.deviations)
-    moves, shocks, loadings = materns(variances.curve, np.diff(t, prepend=t[0]))
-    # The noise is one more state, which forgets its past.
-    moves, shocks = (np.pad(x, ((0, 0), (1, 0), (1, 0))) for x in (moves, shocks))
-    shocks[:, 0, 0], part = (
-        variances.sigma2 / signals.weight,
-        np.arange(len(loadings) + 1).clip(max=1),
+    system = _noise_as_a_state(of_a_curve(variances.curve, t, variances.sigma2 / signals.weight))
+    part, hats = (
+        np.arange(system.loadings.shape[1]).clip(max=1),
+        signals.lattice.weights(t[:, None]),
     )
-    steady, hats = (
-        (np.tile(np.append(1.0, loadings), (len(t), 1)), 0 * t),
-        lattice.weights(t[:, None]),
-    )
-    polynomial, logs = polynomial_root(variances.curve, t), np.zeros((2, len(lattice)))
+    polynomial, logs = polynomial_root(variances.curve, t), np.zeros((2, hats.shape[1]))
     deviances, best = [], logs
     for _ in range(_MOST_ROUNDS):
-        scaled = shocks * np.exp(logs @ hats.T)[part].T[..., None]
-        start = np.zeros((len(part), polynomial.shape[1]))
-        found = Regression(System(moves, scaled, *steady), polynomial, start, 0)
+        scaled = system.shocks * np.exp(logs @ hats.T)[part].T[..., None]
+        found = with_polynomial(replace(system, shocks=scaled), polynomial)
         left, coefficients = found.adjusted(found.filter.innovations(columns))
         squares = found.filter.precisions @ np.einsum("jc,jc->j", left, left)
         deviances.append(n * found.logdet + squares + np.vdot(coefficients, coefficients))
@@ -59,3 +53,12 @@ def volatility(signals: Signals, variances: Variances, lattice: Lattice) -> Floa
         logs = (logs + np.log((seen + 1) / (expected + 1))).clip(-_WIDEST, _WIDEST)
     needed = deviances[0] - min(deviances) > logs.size * np.log(n * len(t))
     return np.asarray(np.exp(needed * best @ hats.T).clip(max=1))
+
+
+def _noise_as_a_state(system: System) -> System:
+    """The first, which forgets its past."""
+    moves, shocks = (
+        np.pad(x, ((0, 0), (1, 0), (1, 0))) for x in (system.transitions, system.shocks)
+    )
+    shocks[:, 0, 0] = system.noise
+    return System(moves, shocks, np.insert(system.loadings, 0, 1.0, axis=1), 0 * system.noise)

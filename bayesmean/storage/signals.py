@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from bayesmean.signals.band import SignalError, SignalPosterior
+from bayesmean.signals.band import SignalError
+from bayesmean.signals.posterior import SignalPosterior
 from bayesmean.signals.readings import Signals
 from bayesmean.signals.solution import SignalSolution
 from bayesmean.signals.timeline import Prior

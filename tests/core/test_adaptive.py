@@ -218,3 +218,13 @@ def test_a_narrow_spike_is_found_among_curves_that_wander_as_fast(m):
         y = np.exp(-(((t - 50) / 1.5) ** 2)) + wander + rng.normal(0, 0.3, wander.shape)
         found.append(float(bm.fit(y, t=t).mean(50)))
     assert min(found) > 0.5
+
+
+@pytest.mark.parametrize("m", [50, 160])
+def test_flat_groups_do_not_flatten_the_one_with_a_feature(m):
+    t, group, heights = np.linspace(0, 1, m), np.arange(60) % 10, []
+    for seed in range(4):
+        y = np.outer(group == 0, np.sin(12 * t)) + around(0 * t, seed, n=60, noise=np.sqrt(m) / 5)
+        mean = bm.fit(y, t=t, group=group).mean(t).sel(group=0).values
+        heights.append(np.polyfit(np.sin(12 * t), mean, 1)[0])
+    assert np.mean(heights) > 0.85

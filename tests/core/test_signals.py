@@ -74,7 +74,7 @@ def test_the_gradient_agrees_with_finite_differences():
     plain = Means(Timeline(signals, variances, None), 1.0, np.ones(1))
     lattice = Lattice.among(signals.t[:, None], False)
     warp = np.linspace(-1, 1, len(lattice))
-    search = Search(Adaptive(plain, variances, lattice, warp), np.ones(1), lattice, warp, 3, 0.5)
+    search = Search(Adaptive(plain, warp), np.ones(1), lattice, warp, 3, 0.5)
     at = 2 + np.random.default_rng(0).normal(size=2 + len(lattice))
     differences = [
         (search.at(at + s).value - search.at(at - s).value) / 2e-5 for s in 1e-5 * np.eye(len(at))
