@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from bayesmean._types import Floats
 from bayesmean.linalg.rows import DenseRows, SparseRows
@@ -71,12 +70,9 @@ class Basis(ABC):
             t = t.clip(self.knots[0], self.knots[-1])
         return self.local(t).times(self.cardinal[None])
 
+    @abstractmethod
     def distance(self, t: Floats) -> Floats:
         """(q,) from each point to the nearest knot."""
-        knots = self.knots
-        if self.prior.periodic:
-            t, knots = t % 1.0, np.vstack([knots - 1, knots, knots + 1])
-        return np.asarray(KDTree(knots).query(t)[0])
 
     def _stretched(self, t: Floats) -> tuple[Floats, float]:
         """The points on a scale where the knots span [0, 1], and the length of its unit.

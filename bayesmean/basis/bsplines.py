@@ -118,6 +118,12 @@ class SplineBasis(Basis):
             out[used] = inverse_root(gram[used, used])[0]
         return np.asarray(out)
 
+    def distance(self, t: Floats) -> Floats:
+        z, x = self._z, t[:, 0]
+        if self.prior.periodic:
+            z, x = np.concatenate([z - 1, z, z + 1]), x % 1.0
+        return np.asarray(np.abs(x - z[np.searchsorted((z[1:] + z[:-1]) / 2, x)]))
+
     def local(self, t: Floats) -> SparseRows:
         return self._bsplines(t[:, 0], 2 * self.prior.order)
 

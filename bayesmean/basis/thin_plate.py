@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh, qr, solve_triangular
+from scipy.spatial import KDTree
 
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
@@ -26,6 +27,9 @@ class ThinPlateBasis(Basis):
         self._flat = -solve_triangular(triangle[: prior.flat_size], span.T @ kernel @ vectors)
         self.precision = np.concatenate([np.zeros(prior.flat_size), 1 / variances[kept]])
         self.transform = np.eye(len(self.precision))
+
+    def distance(self, t: Floats) -> Floats:
+        return np.asarray(KDTree(self.knots).query(t)[0])
 
     def local(self, t: Floats) -> DenseRows:
         return DenseRows.of(self.values(t))

@@ -98,7 +98,7 @@ class Factored:
 
         information, cross = self._information(alpha)
         information[0, 0] += 4 * self.set_aside
-        second = np.zeros_like(information)
+        second = np.zeros(information.shape)
         second[0, 0] = 2 * of_noise
         second[1:, 1:] = self.variances.curve.second_derivatives(of_effect, of_polynomial)
         return Gradient(quadratic, gradient, information, cross, second)
@@ -106,9 +106,8 @@ class Factored:
     def _information(self, alpha: Ragged) -> tuple[Floats, Floats]:
         """q' Q q and X' Q q. The polynomial's q are Z dD Z' alpha, and are never written out."""
         matrices, slopes = self.matrices, self.variances.curve.polynomial_slopes
-        q = np.column_stack(
-            [2 * matrices.per_entry(self.noise) * alpha.data, *self._effect.moves(alpha)]
-        )
+        of_noise = 2 * matrices.per_entry(self.noise) * alpha.data
+        q = np.array([of_noise, *self._effect.moves(alpha)]).T.copy()
         weighted = self.precision @ Ragged(q, matrices.sizes, alpha.columns * q.shape[1])
         flat, (count, r, _) = weighted.data.reshape(q.shape), slopes.shape
         information, cross = q.T @ flat, matrices.collect(flat)
@@ -122,7 +121,8 @@ class Factored:
         edge = (weighted.T @ z).data.reshape(-1, q.shape[1] * r).T @ scores.stacked()
         edge = edge.reshape(-1, r * r) @ d.T
         moved = (scores.stacked() @ slopes.reshape(-1, r).T).reshape(-1, count, r)
-        whole = np.vstack([np.hstack([information, edge]), np.hstack([edge.T, own])])
-        order = [0, *range(q.shape[1], len(whole)), *range(1, q.shape[1])]
+        whole, c = np.empty((count + len(edge),) * 2), len(edge)
+        whole[:c, :c], whole[:c, c:], whole[c:, :c], whole[c:, c:] = information, edge, edge.T, own
+        order = np.array([0, *range(c, len(whole)), *range(1, c)])
         parts = cross[..., :1], matrices.collect_product(qz, moved), cross[..., 1:]
-        return whole[order][:, order], np.concatenate(parts, axis=2)
+        return whole.take(order, 0).take(order, 1), np.concatenate(parts, axis=2)

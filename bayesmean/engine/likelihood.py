@@ -124,7 +124,7 @@ class Factorisation:
     @cached_property
     def rounding(self) -> float:
         """The error in A. Where the data say nothing, no prior can be looser than this."""
-        return _ROUNDING * float(np.trace(self.products.gram, axis1=1, axis2=2).max())
+        return _ROUNDING * float(max(self.products.gram.trace(axis1=1, axis2=2)))
 
 
 @dataclass(frozen=True)
@@ -184,8 +184,8 @@ class Conditional:
         )
         prior = penalties or self.penalties
         moved = Conditional(self.likelihood, theta, variances, self.factorisation, prior)
-        change = moved._penalised(moved.beta, self.beta) - self._penalised(moved.beta, self.beta)
-        moved.quadratic = self.quadratic + change
+        change = moved.precision.penalty - self.precision.penalty
+        moved.quadratic = self.quadratic + self._between(moved.beta, change)
         return moved
 
     @property
@@ -247,7 +247,7 @@ class Conditional:
     @property
     def roughness(self) -> float:
         """beta' S beta."""
-        return self._penalised(self.beta, self.beta)
+        return self._between(self.beta, self.precision.penalty)
 
     @property
     def deviance(self) -> float:
@@ -280,9 +280,9 @@ class Conditional:
             self.deviance, gradient, found.information - taken, found.second, found.cross
         )
 
-    def _penalised(self, left: Floats, right: Floats) -> float:
-        """left' S right, for views that each hold all of the border."""
-        weighted = self.precision.penalty @ right
+    def _between(self, left: Floats, penalty: Floats) -> float:
+        """left' penalty beta, for views that each hold all of the border."""
+        weighted = penalty @ self.beta
         weighted[1:, self.precision.inner :] = 0.0
         return float(np.vdot(left, weighted))
 

@@ -100,7 +100,7 @@ class ModelMatrices:
 
     def per_entry(self, of_rows: Floats) -> Floats:
         """Repeat each row's value for every column of its block."""
-        return np.repeat(of_rows, self._row_widths, axis=0) if self.pooled else of_rows
+        return of_rows.repeat(self._row_widths, axis=0) if self.pooled else of_rows
 
     def residuals(self, coefficients: Floats) -> Ragged:
         """Y less its mean, for (views, k, 1) coefficients."""
@@ -114,7 +114,7 @@ class ModelMatrices:
         if not self.pooled:
             return of_entries
         multiplied = (of_entries.T * self._entry_multipliers).T
-        return np.add.reduceat(multiplied, offsets(self._row_widths)[:-1])
+        return np.add.reduceat(multiplied, self._row_starts)
 
     def _of_kinds(self, kinds: Kinds | None) -> Rows:
         """X with a view for each kind. Any view that it has rows in is alone in its kind."""
@@ -130,6 +130,10 @@ class ModelMatrices:
     @cached_property
     def _row_widths(self) -> Ints:
         return np.repeat(self.y.columns, self.sizes)
+
+    @cached_property
+    def _row_starts(self) -> Ints:
+        return offsets(self._row_widths)[:-1]
 
     @cached_property
     def _multipliers(self) -> Ragged:

@@ -91,6 +91,13 @@ class Search(Generic[F]):
         return self.step * self.lattice.walk() if self.step else np.zeros((len(self.lattice), 0))
 
     @cached_property
+    def _design(self) -> Floats:
+        """One lam's log sds and h, from its parameters."""
+        out = np.eye(self.sds + len(self.lattice), self.sds + self._walk.shape[1])
+        out[self.sds :, self.sds :] = self._walk
+        return out
+
+    @cached_property
     def _priors(self) -> tuple[Floats, Floats]:
         """Ones for the coordinates of h, and the power of each sd."""
         powers = np.array([*POWERS[: self.sds], *[0.0] * self._walk.shape[1]] * len(self.beyond))
@@ -99,7 +106,7 @@ class Search(Generic[F]):
     def prior(self, x: Floats) -> tuple[Floats, tuple[Adaptation, ...]]:
         """The log taus and the adaptations."""
         by_lam, adaptations = x.reshape(len(self.beyond), -1), []
-        for own, beyond in zip(by_lam, self.beyond, strict=True):
+        for own, beyond in zip(by_lam, self.beyond.tolist(), strict=True):
             h = (self._walk @ own[self.sds :]).clip(-_FARTHEST, _FARTHEST)
             along = self.lattice, self.warp, h, self.step
             adaptations.append(Adaptation(own[1 : self.sds] - own[0], *along, beyond - own[0]))
@@ -115,13 +122,10 @@ class Search(Generic[F]):
         curvatures = average or trial.expected()
         gradient, curvature = np.empty(len(x)), np.zeros((len(x), len(x)))
         for lam, own in enumerate(x.reshape(len(self.beyond), -1)):
-            design, at = (
-                np.eye(self.sds + len(self.lattice), size),
-                slice(lam * size, (lam + 1) * size),
-            )
-            if self.step:
-                free = np.abs(self._walk @ own[self.sds :]) < _FARTHEST
-                design[self.sds :, self.sds :] = self._walk * free[:, None]
+            design, at = self._design, slice(lam * size, (lam + 1) * size)
+            if self.step and (far := np.abs(self._walk @ own[self.sds :]) >= _FARTHEST).any():
+                design = design.copy()
+                design[self.sds :][far] = 0.0
             gradient[at] = trial.gradients[lam] @ design
             curvature[at, at] = design.T @ curvatures[lam] @ design
         # A variance is not linear in its log, which adds twice the gradient where that is positive.

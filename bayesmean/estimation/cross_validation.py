@@ -39,7 +39,7 @@ def _best(conditional: Conditional, criterion: Callable[[Conditional], float]) -
         except LinAlgError:
             return np.inf
 
-    grid = middling(conditional) + _GRID
+    grid = middling(conditional.likelihood, conditional.factorisation) + _GRID
     values = np.array([at(log_tau) for log_tau in grid])
     if not np.isfinite(values).any():
         raise ValueError(

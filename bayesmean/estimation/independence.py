@@ -35,10 +35,9 @@ def least_squares(likelihood: Likelihood) -> Conditional:
     theta = np.zeros(len(hyper.parameters))
     theta[hyper.sigma] = -np.log(hyper.scales.spread)
     sums = Factorisation(InMemory([]), replace(products, logdet=0.0), None)
+    theta[: hyper.sigma] = middling(likelihood, sums)
     fit = Conditional(likelihood, theta, hyper.variances(theta), sums, likelihood.plain)
     total = products.logdet
-    fit.quadratic = total - float(np.vdot(products.moment, fit.beta))
-    fit = fit.with_prior(np.full(hyper.sigma, middling(fit)))
     fit.quadratic = max(total - float(np.vdot(products.moment, fit.beta)), 1e-14 * total, 1e-300)
     return fit
 

@@ -1,10 +1,12 @@
 """A Newton search within bounds, for objectives that bring an estimate of their own curvature."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numba import njit
 from scipy.linalg import LinAlgError
 
 from bayesmean._types import Bools, Floats
@@ -61,20 +63,16 @@ def minimise(
     correction, reach = np.zeros_like(point.curvature), longest
     for _ in range(_MOST_STEPS):
         x, gradient = point.x, point.gradient
-        lowest, highest = x <= low + _TOUCHING, x >= high - _TOUCHING
-        free = ~((lowest & (gradient >= 0)) | (highest & (gradient <= 0)))
-        step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
-        while (blocked := (lowest & (step < 0)) | (highest & (step > 0))).any():
-            free &= ~blocked  # or the step that the bound leaves need not lead downhill
-            step, gain = _step(gradient, point.curvature + correction, free, (reach, longest))
-        if gain < tolerance or np.abs(gradient[free]).max() < _FLAT / 10:  # or on a plateau
+        held = np.array([x <= low + _TOUCHING, x >= high - _TOUCHING])
+        step, gain = _step(gradient, point.curvature + correction, held, reach, longest)
+        if gain <= tolerance:
             return point
         cut = (-2 * step * (log_sds & (gradient > 0))).clip(1e-12, _DEEPEST_CUT)
         try:
             trial = objective((x - step * np.log1p(-cut) / cut).clip(low, high))
         except LinAlgError:
             trial = point
-        shorter = min(reach, float(np.linalg.norm(step)))
+        shorter = min(reach, math.sqrt(step @ step))
         if trial.value < point.value:
             as_hoped = trial.value - point.value < 0.15 * gradient @ (trial.x - x)
             correction = _secant(point, trial, correction)
@@ -101,28 +99,51 @@ def descend(objective: Callable[[Floats], Point[T]], start: Point[T], *limits: A
         return best
 
 
+@njit(cache=True, nogil=True, error_model="numpy")
 def _step(
-    gradient: Floats, curvature: Floats, free: Bools, reaches: tuple[float, float]
+    gradient: Floats, curvature: Floats, held: Bools, reach: float, longest: float
 ) -> tuple[Floats, float]:
-    """The best step within about the first reach, and what one within the second would gain."""
-    values, vectors = np.linalg.eigh(curvature[free][:, free])
-    values, slopes = np.abs(values), gradient[free] @ vectors
-    # Damping each direction by its slope bounds its step, and leaves short steps nearly whole.
-    moves = [-slopes / (np.hypot(values, slopes / r) + _FLAT) for r in reaches]
-    step = np.zeros_like(gradient)
-    step[free] = vectors @ moves[0]
-    return step, float(-slopes @ moves[1] / 2)
+    """The best step within about ``reach``, and what one within ``longest`` would gain.
+
+    ``held`` says which coordinates touch their lower bound, and which their upper.
+    """
+    p = len(gradient)
+    free = [i for i in range(p) if not held[int(gradient[i] < 0), i]]
+    while True:
+        step, gain, own, steepest = np.zeros(p), 0.0, np.empty((len(free), len(free))), 0.0
+        for a, i in enumerate(free):
+            steepest = max(steepest, abs(gradient[i]))
+            for b, j in enumerate(free):
+                own[a, b] = curvature[i, j]
+        if not math.isfinite(own.sum() + gradient.sum()):
+            return np.full(p, np.nan), np.nan
+        if steepest < _FLAT / 10:  # on a plateau
+            return step, gain
+        values, vectors = np.linalg.eigh(own)
+        # Damping each direction by its slope bounds its step, and leaves short steps nearly whole.
+        for k, value in enumerate(values):
+            slope = 0.0
+            for a, i in enumerate(free):
+                slope += gradient[i] * vectors[a, k]
+            gain += slope**2 / (math.hypot(value, slope / longest) + _FLAT) / 2
+            move = slope / (math.hypot(value, slope / reach) + _FLAT)
+            for a, i in enumerate(free):
+                step[i] -= move * vectors[a, k]
+        left = [i for i in free if not held[int(step[i] > 0), i]]
+        if len(left) == len(free):
+            return step, gain
+        free = left  # or the step that the bounds leave need not lead downhill
 
 
 def _secant(old: Point[T], new: Point[T], correction: Floats) -> Floats:
     """Amend the curvature so that it explains how the gradient changed over the last step."""
     step, change = new.x - old.x, new.gradient - old.gradient
-    if change @ step <= 0 or old.value - new.value > 2.0:
+    if old.value - new.value > 2.0 or change @ step <= 0:
         return 0 * correction  # too far from the optimum for one quadratic to hold
     miss = change - ((old.curvature + new.curvature) / 2 + correction) @ step
     along = change / (change @ step)
-    update = np.outer(miss, along)
-    return np.asarray(correction + update + update.T - (miss @ step) * np.outer(along, along))
+    update = (miss - miss @ step / 2 * along)[:, None] * along
+    return np.asarray(correction + update + update.T)
 
 
 def _failure(reason: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.engine.likelihood import Conditional
+from bayesmean.engine.likelihood import Conditional, Factorisation, Likelihood
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
 
 _MOST_SWEEPS = 30
@@ -34,7 +34,7 @@ def scan(conditional: Conditional, rescale: bool, centred: bool = False) -> Scan
     if not len(likelihood.plain[0].root):  # as few times as the polynomial takes
         straight = likelihood.hyper.with_lam(conditional.theta, _STRAIGHT, likelihood.layout.size)
         return Scan(straight[: len(lams)], straight[: len(lams)], [])
-    middle = np.full(len(lams), middling(conditional))
+    middle = np.full(len(lams), middling(likelihood, conditional.factorisation))
     here = conditional if centred else conditional.with_prior(middle, likelihood.plain)
     exact = len(lams) == 1 and not here.precision.border
     for _ in range(_MOST_SWEEPS):
@@ -98,11 +98,11 @@ def best_multiple(conditional: Conditional) -> float:
     return max(conditional.quadratic / conditional.likelihood.freedom, 1e-20)
 
 
-def middling(conditional: Conditional) -> float:
+def middling(likelihood: Likelihood, factorisation: Factorisation) -> float:
     """A log tau at which the data and the kernel (10) weigh the same on the smoother functions."""
-    likelihood = conditional.likelihood
-    seen = conditional.factorisation.products.gram.mean(axis=0).diagonal()
-    seen = np.mean([seen[at] for at in likelihood.penalised[0]], axis=0)
+    each = factorisation.products.gram.diagonal(axis1=1, axis2=2)
+    each = np.concatenate([each[:, at] for at in likelihood.penalised[0]])
+    seen = each.sum(axis=0) / len(each)
     ratios = np.sort(seen / likelihood.plain[0].matrix.diagonal())
     ratio = ratios[-1 - len(ratios) // 4] if len(ratios) else 1.0
     return float(-np.log(ratio * likelihood.hyper.scales.spread**2 + 1e-300) / 2)

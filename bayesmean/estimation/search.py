@@ -46,7 +46,8 @@ def evaluate(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Optimu
     # Sigma alone is left at its REML estimate, which is the mode under its flat prior.
     weight = 0.0 if likelihood.layout.model.independent else -2.0
     penalty, slope, curvature = weight * hyper.log_priors(theta)[:, hyper.sigma :]
-    total = found.information + _positive(found.second) + np.diag(curvature)
+    total = found.information + _positive(found.second)
+    total.flat[:: len(x) + 1] += curvature
     return Point(x, found.deviance + penalty.sum(), gradient + slope, total, (conditional, found))
 
 
@@ -76,4 +77,4 @@ def _readings(batch: BatchMatrices) -> float:
 def _positive(second: Floats) -> Floats:
     """The positive part of the second-order curvature, which matters near a variance of zero."""
     values, vectors = np.linalg.eigh(second)
-    return np.asarray((vectors * values.clip(0)) @ vectors.T)
+    return np.asarray((vectors * np.maximum(values, 0)) @ vectors.T)

@@ -15,6 +15,7 @@ from bayesmean.engine.likelihood import Conditional
 
 #: The shifts in log lam that are searched. Rounding spoils larger ones.
 SHIFTS = np.linspace(-26, 26, 209)
+_FINER = np.linspace(-1, 1, 51)
 _PLATEAU = 1e-6  # a difference in deviance that counts as none
 
 
@@ -28,7 +29,7 @@ class Profile(ABC):
     def best(self, rescale: bool, shifts: Floats = SHIFTS) -> float:
         """The shift with the highest likelihood."""
         near = lowest(shifts, self.deviances(shifts, rescale))
-        finer = near + (shifts[1] - shifts[0]) * np.linspace(-1, 1, 51)
+        finer = near + (shifts[1] - shifts[0]) * _FINER
         return lowest(finer, self.deviances(finer, rescale))
 
     def posterior(self, reach: float) -> tuple[float, float]:
@@ -84,12 +85,16 @@ class Spectrum(Profile):
         return np.asarray(1 - self.shrinkage + np.exp(shifts)[:, None] * self.shrinkage)
 
     def quadratics(self, shifts: Floats) -> Floats:
-        moved = self.quadratic + np.expm1(shifts) * (1 / self._ratios(shifts) @ self.scores**2)
+        return self._quadratics(shifts, self._ratios(shifts))
+
+    def _quadratics(self, shifts: Floats, ratios: Floats) -> Floats:
+        moved = self.quadratic + np.expm1(shifts) * (1 / ratios @ self.scores**2)
         return np.asarray(moved.clip(max(1e-12 * self.quadratic, 1e-300)))
 
     def deviances(self, shifts: Floats, rescale: bool) -> Floats:
-        logdets = np.log(self._ratios(shifts)).sum(axis=1) - len(self.scores) * shifts
-        fit = self.quadratics(shifts)
+        ratios = self._ratios(shifts)
+        logdets = np.log(ratios).sum(axis=1) - len(self.scores) * shifts
+        fit = self._quadratics(shifts, ratios)
         if rescale:
             fit = self.freedom * (1 + np.log(fit / self.freedom))
         return np.asarray(logdets + fit - self.quadratic)

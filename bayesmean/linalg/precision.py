@@ -38,7 +38,9 @@ class BlockCovariance:
     def mixture(parts: list["BlockCovariance"]) -> "BlockCovariance":
         """The average of several."""
         left, right = np.hstack([x.left for x in parts]), np.hstack([x.right for x in parts])
-        return BlockCovariance(np.mean([x.blocks for x in parts], axis=0), left / len(parts), right)
+        return BlockCovariance(
+            np.asarray(sum(x.blocks for x in parts) / len(parts)), left / len(parts), right
+        )
 
     def views(self) -> Floats:
         """(G, k, k) the covariance of each block with itself and the border."""

@@ -92,7 +92,7 @@ def inverse_roots(matrices: Floats) -> tuple[Floats, float]:
         return upper.T[None], logdet
     sizes = np.array([size] * count, dtype=np.int64)
     roots, logdets = Ragged(matrices.ravel(), sizes, sizes).whitener()
-    return roots.data.reshape(matrices.shape), float(logdets.sum())
+    return roots.data.reshape(matrices.shape), math.fsum(logdets.tolist())
 
 
 def square_root(matrices: Floats) -> Floats:

@@ -64,7 +64,8 @@ class Grid:
         """Arrays over the ``leading`` coordinates and then these points, as a Dataset."""
         sizes = {name: len(index) for name, index in leading.items()} | dict(self.sizes)
         shaped = {k: (tuple(sizes), v.reshape(tuple(sizes.values()))) for k, v in values.items()}
-        found = xr.Dataset(shaped, self.coords, attrs).assign_coords(coordinates(leading))
+        found = xr.Dataset(shaped, self.coords, attrs)
+        found = found.assign_coords(coordinates(leading)) if leading else found
         return found if sizes else Table.of(found)
 
     def band(

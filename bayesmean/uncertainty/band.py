@@ -69,7 +69,6 @@ def calibrate(
     """
     posterior, layout = fit.posterior, fit.likelihood.layout
     mean, basis = posterior.mean, layout.basis
-    sampling = fit.precision.sandwich(meat.views, 0 * fit.precision.penalty)
     rho, together = 0.0, posterior.beta[:, None][:, :0]
     if mean.groups > 1 and len(fit.penalties[0].root):
         rho, together = _common_shape(centre, meat.views)
@@ -85,6 +84,7 @@ def calibrate(
 
     variances: Floats = np.ones(1)
     if mean.terms > 1:
+        sampling = fit.precision.sandwich(meat.views, 0 * fit.precision.penalty)
         query = Query(basis.some_knots(8), np.eye(mean.terms))
         each = replace(posterior, covariance=sampling).within(query, basis.values(query.t), False)
         variances = each.reshape(mean.terms, -1).mean(axis=1)
