@@ -137,9 +137,9 @@ def stage_of(
     optimum = None if model.independent else find_variances(likelihood, loose, start, roughly)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
-        found = _smoothed(problem, fit, earlier, model.independent)
+        found = smoothed(problem, fit, earlier, model.independent)
         held = _at_least_noise(found.conditional) if model.independent else None
-        found = _smoothed(problem, held, None, False) if held else found
+        found = smoothed(problem, held, None, False) if held else found
         return Stage(optimum, loose, for_the_roughest(found) if model.adaptive else found)
     if model.mean.lams > 1:
         raise ValueError(
@@ -151,7 +151,7 @@ def stage_of(
     return Stage(optimum, loose, _uncertain(optimum.result[0]))
 
 
-def _smoothed(
+def smoothed(
     problem: Problem, loose: Conditional, earlier: Conditional | None, rescale: bool
 ) -> Smoothing:
     """The mean's prior. On a very fine basis, its shape is the one that fewer knots show."""

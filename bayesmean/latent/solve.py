@@ -8,19 +8,16 @@ import numpy as np
 from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.data import ModelFrame
-from bayesmean.engine.likelihood import Conditional
 from bayesmean.estimation.independence import least_squares
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.one_lam import best_multiple, scan
-from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.search import find_variances
 from bayesmean.estimation.smoothing import Smoothing, by_marginal_likelihood
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Stage, scaled, solution_of
+from bayesmean.estimation.solve import Stage, scaled, smoothed, solution_of
 from bayesmean.latent.problem import LatentProblem
 from bayesmean.latent.propagation import Propagation
-from bayesmean.model.adaptation import Lattice
 
 _MOST_ROUNDS, _SETTLED = 50, 0.1  # of reweighting, and the change in a log weight that ends it
 
@@ -65,11 +62,12 @@ def _on_basis(
         return Stage(optimum, loose, Smoothing(fit, fit))
     # A loose mean believes an outlier that stands alone, and an adaptive prior would bend to it.
     # So the sites settle afresh under the kernel (10) before the prior may adapt to them.
-    smoothing = _smoothing(problem, fit, False, None)
+    # Sigma is no multiple of the sites' variances, so it is never rescaled.
+    smoothing = by_marginal_likelihood(fit, None, None, rescale=False)
     for _ in range(1 + problem.model.adaptive):
         chosen = smoothing.conditional
         sites = afresh.at(chosen.theta, chosen.penalties).likelihood
-        smoothing = _smoothing(problem, sites.at(fit.theta), problem.model.adaptive, earlier)
+        smoothing = smoothed(problem, sites.at(fit.theta), earlier, rescale=False)
         earlier = smoothing.centre
     return Stage(optimum, loose, smoothing)
 
@@ -89,11 +87,3 @@ def _reweighted(problem: LatentProblem, likelihood: Propagation) -> Propagation:
         if np.abs(np.log(sites[1] / before[1])).max() < _SETTLED:
             break
     return likelihood
-
-
-def _smoothing(
-    problem: Problem, loose: Conditional, adapt: bool, before: Conditional | None
-) -> Smoothing:
-    """Sigma is no multiple of the sites' variances, so it stays as it is."""
-    lattice = Lattice.among(problem.candidates.points, problem.model.mean.prior.periodic)
-    return by_marginal_likelihood(loose, lattice if adapt else None, before, rescale=False)
