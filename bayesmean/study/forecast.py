@@ -115,6 +115,7 @@ class Pilot:
         information = n * self.information(t, trials)
         model, seen = self.solution.model, len(np.unique(t.reshape(-1, t.shape[2]), axis=0)) - flat
         adapts = model.adaptive and (m > 1 or bool(model.levels)) and seen >= FEWEST_WIGGLES
+        adapts = adapts and (self.space.dims == 1 or self.solution.adaptations[0] is not None)
         # The innovations make the penalised coefficients, which the coordinates then whiten.
         noise = self.basis.innovations[1] * np.sqrt(self.tau2 / self.basis.precision[flat:, None])
         rough = noise * self.along[0, 0] if adapts else noise
