@@ -67,7 +67,9 @@ def test_draws_from_pymc_answer_as_the_fit_does(field):
     options = {"group": ["water", "feed"], "curve_effect": bm.effects.Polynomial(0)}
     fit = bm.fit(field.assign(y=np.exp(field.y)), **COLUMNS, **options, transform="log")
     idata = fit.sample(seed=0, t=[1, 7], cores=1, log_likelihood=False)
-    assert_allclose(bm.band(idata)["estimate"], fit.mean([1, 7]), rtol=0.04)
+    logs = np.log(idata.posterior["mu"]).mean(["chain", "draw"])
+    assert_allclose(logs, np.log(fit.mean([1, 7])), atol=0.03)
+    assert_allclose(bm.band(idata)["estimate"], idata.posterior["mu"].mean(["chain", "draw"]))
     given = fit.given(idata)
     assert (given.test().p_value < 0.05).tolist() == [True, False, False]
     tables = [

@@ -226,7 +226,7 @@ def test_predictive_draws_have_the_models_mean_and_covariance(table, fit, held):
 
 
 def test_prior_draws_follow_the_priors_and_the_kernel(table):
-    fit = bm.fit(table, t="t", y="y", curve="id", curve_effect=Polynomial(0))
+    fit = bm.fit(table, t="t", y="y", curve="id", curve_effect=Polynomial(0), adaptive=False)
     t = np.array([10, 12.5, 15])
     prior = fit.sample_prior(1000, seed=0, t=t, priors={"tau": 5, "sigma": pm.Gamma.dist(3, 2)})
     assert stats.kstest(prior.prior["sigma"][0], stats.gamma(3, scale=0.5).cdf).pvalue > 0.003
