@@ -110,7 +110,8 @@ def _first_count(problem: Problem) -> int:
     # A smooth mean's degrees of freedom grow like the fifth root of its readings, and a curve
     # that is compressed keeps about as many rows as there are knots.
     count = int(np.clip(10 * (found.size / mean.groups) ** 0.2 + _SPARE / mean.groups, 20, 100))
-    return count if problem.longest(20) >= found.longest else 20
+    few = 20 + _SPARE * problem.model.describes_curves
+    return count if problem.longest(20) >= found.longest else few
 
 
 def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:

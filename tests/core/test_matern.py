@@ -43,7 +43,7 @@ def test_the_covariance_is_the_bessel_functions(nu, period):
 @pytest.mark.parametrize("nu", [0.5, 1.5, 2.5])
 def test_the_search_finds_the_maximum_of_the_bessel_functions_likelihood(nu):
     """This needs the kernel's derivatives too. So many curves leave the priors no say."""
-    y = curves(nu, 20_000)
+    y = curves(nu, 200_000)
     fit, scatter = bm.fit(y, t=TIMES, curve_effect=Matern(nu)), np.cov(y.T)
 
     def deviance(logs):
