@@ -59,6 +59,12 @@ class Basis(ABC):
         """(F, .) roots of an adaptive prior's smooth process and line, in place of that noise."""
 
     @cached_property
+    def penalty(self) -> tuple[Floats, float]:
+        """The root of each penalised coefficient's precision, and their log determinant."""
+        precision = self.precision[self.prior.flat_size :]
+        return np.sqrt(precision), float(np.log(precision).sum())
+
+    @cached_property
     def cardinal(self) -> Floats:
         """(local functions, sites) the map from values at the sites to the interpolant."""
         at_sites = self.local(self.sites).times(np.eye(len(self.transform))[None])

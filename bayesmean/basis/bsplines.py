@@ -50,7 +50,7 @@ class SplineBasis(Basis):
         ends = [z[0] + share * (z[1] - z[0]), z[-1] - share * (z[-1] - z[-2])]
         self.sites = np.concatenate([z, *ends])[:, None]
 
-    @property
+    @cached_property
     def _z(self) -> Floats:
         return self.knots[:, 0]
 

@@ -31,8 +31,8 @@ class Penalty:
     @staticmethod
     def of(basis: Basis, adaptation: Adaptation | None = None) -> "Penalty":
         if adaptation is None:
-            precision = basis.precision[basis.prior.flat_size :]
-            return Penalty(np.diag(np.sqrt(precision)), float(np.log(precision).sum()))
+            roots, logdet = basis.penalty
+            return Penalty(np.diag(roots), logdet)
         places, noise = basis.innovations
         parts = zip(basis.smooth_parts, np.exp(adaptation.smooth), strict=True)
         rough, smooth = adaptation.factors(places)
@@ -47,9 +47,8 @@ class Penalty:
         covariance = features @ features.T
         covariance.flat[:: len(covariance) + 1] *= 1 + _ROUNDING
         inverse, logdet = inverse_root(covariance)
-        precision = basis.precision[basis.prior.flat_size :]
-        root, logdet = inverse.T * np.sqrt(precision), float(np.log(precision).sum()) - logdet
-        return Penalty(root, logdet, adaptation), inverse.T
+        roots, plain = basis.penalty
+        return Penalty(inverse.T * roots, plain - logdet, adaptation), inverse.T
 
     @cached_property
     def matrix(self) -> Floats:

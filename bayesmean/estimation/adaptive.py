@@ -53,6 +53,10 @@ class Trial(Generic[F]):
     expected: Callable[[], list[Floats]]
     average: list[Floats] | None = None
 
+    @cached_property
+    def curvatures(self) -> list[Floats]:
+        return self.expected()
+
 
 class Solver(Protocol[F]):
     """The fits at one V under the adaptive priors with one c."""
@@ -119,7 +123,7 @@ class Search(Generic[F]):
     def point(self, x: Floats, trial: Trial[F], climbing: bool = False) -> Point[Trial[F]]:
         (walks, powers), size = self._priors, len(x) // len(self.beyond)
         average = trial.average if climbing else None
-        curvatures = average or trial.expected()
+        curvatures = average or trial.curvatures
         gradient, curvature = np.empty(len(x)), np.zeros((len(x), len(x)))
         for lam, own in enumerate(x.reshape(len(self.beyond), -1)):
             design, at = self._design, slice(lam * size, (lam + 1) * size)
@@ -210,9 +214,9 @@ def _widened(
     search: Search[F], first: Point[Trial[F]], point: Point[Trial[F]]
 ) -> tuple[Search[F], Point[Trial[F]]]:
     """From one step's first and best points, on through the larger steps while they promise."""
-    best, last = (search, point), search
+    best, last, least = (search, point), search, search.evidence(point)
     for step in (step for step in _STEPS if step > search.step):
-        least, wider = best[0].evidence(best[1]), replace(search, step=step)
+        wider = replace(search, step=step)
         starts = [wider.point(wider.like(last.prior(point.x)), point.result)]
         foreseen = [wider.evidence(starts[0], foreseen=True)]
         if not best[0].step:
@@ -224,6 +228,6 @@ def _widened(
         if min(foreseen) > least + _PROMISING:
             break
         last, point = wider, wider.climb(starts[int(np.argmin(foreseen))])
-        if wider.evidence(point) < least:
-            best = wider, point
+        if (own := wider.evidence(point)) < least:
+            best, least = (wider, point), own
     return best

@@ -1,6 +1,7 @@
 """The adaptive priors in knot space, where their coefficients are sums of standard normals."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Features:
         self._part = np.repeat(np.eye(len(parts)), [x.shape[1] for x in parts], axis=0)
         self._design = np.hstack([self._part, np.zeros((len(self._part), len(lattice)))])
         self._design[: len(local), len(parts) :] = local
+        self._identity = np.eye(len(noise))
         self._is_node = np.arange(self._design.shape[1]) >= len(parts)
 
     def penalty(self, adaptation: Adaptation) -> tuple[Penalty, Floats, Floats]:
@@ -45,21 +47,24 @@ class Features:
         for lam, (penalty, whitener, matrix) in enumerate(found):
             (covariance, beta), white = fit.moments(lam), whitener @ matrix
             root = penalty.root / np.sqrt(fit.variances.tau2[lam])
-            seen = np.eye(len(root)) - root @ covariance @ root.T / len(beta)
+            seen = self._identity - root @ covariance @ root.T / len(beta)
             scores, weighted = beta @ root.T @ white / np.sqrt(multiple), seen @ white
             own = len(beta) * np.einsum("kf,kf->f", white, weighted) - (scores**2).sum(axis=0)
             gradients.append(2 * own @ self._design)
             moves = white @ (scores[:, :, None] * self._design)
             # A stretch that is too rough has little information, and h would swing there.
-            swing = np.diag(gradients[-1].clip(0) * self._is_node)
+            swing = np.diag(np.maximum(gradients[-1], 0) * self._is_node)
             average.append(4 * (moves.mT @ seen @ moves).sum(axis=0) + swing)
-            halves.append((len(beta), white, weighted))
-        expected = cache(lambda: [self._expected(*each) for each in halves])
+            halves.append((white, weighted, len(beta)))
+        expected = partial(self._expected, halves)
         return Trial(fit, profiled(fit, self._rescale), gradients, expected, average)
 
-    def _expected(self, splines: int, white: Floats, weighted: Floats) -> Floats:
-        seen = white.T @ weighted
-        return np.asarray(self._design.T @ np.square(seen, out=seen) @ self._design * (4 * splines))
+    def _expected(self, halves: Sequence[tuple[Floats, Floats, int]]) -> list[Floats]:
+        out = []
+        for white, weighted, splines in halves:
+            seen = white.T @ weighted
+            out.append(self._design.T @ np.square(seen, out=seen) @ self._design * (4 * splines))
+        return out
 
     def unit_variances(self) -> Floats:
         splines = self._plain.likelihood.layout.model.mean.splines

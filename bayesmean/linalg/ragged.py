@@ -53,7 +53,8 @@ class Ragged:
 
     def stacked(self) -> Floats:
         """Blocks of equal width as one matrix."""
-        return self.data.reshape(-1 if self.columns[0] else self.rows.sum(), self.columns[0])
+        width = self.columns.item(0)
+        return self.data.reshape(-1 if width else self.rows.sum(), width)
 
     def paired(self, other: Floats) -> Floats:
         """(b, q) the product of each column of each block with the same of a stacked matrix."""

@@ -79,16 +79,16 @@ class Mean:
         own = np.where(smooth, np.cumsum(smooth), -1)
         return np.concatenate([np.zeros(self.groups, dtype=np.int64), own])
 
-    @property
+    @cached_property
     def terms(self) -> int:
         return len(self.lam_of_term)
 
-    @property
+    @cached_property
     def splines(self) -> int:
         """The number of terms that are splines."""
         return self.groups + self.lams - 1
 
-    @property
+    @cached_property
     def lams(self) -> int:
         return 1 + sum(self.smooth_covariates)
 
