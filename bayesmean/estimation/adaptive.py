@@ -24,7 +24,7 @@ F = TypeVar("F")
 
 #: The density of each log sd is this power of the sd. The smooth parts have the flat prior of the
 #: kernel (10)'s tau. The rough part's is weaker, or it would set the band of a smooth mean's slope.
-POWERS = (1 / 3, 1.0, 1.0)
+POWERS = (0.5, 1.0, 1.0)
 #: Each step of h, from a roughness that drifts to one that jumps, with -2 log of its prior odds.
 #: A mean that is rough in places loses more by too small a step than by too large a one.
 _STEPS = {0.5: 2.0, 1.25: 1.0, 3.0: 1.0}
