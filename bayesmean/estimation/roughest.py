@@ -37,7 +37,8 @@ def for_the_roughest(found: Smoothing) -> Smoothing:
     own = (replace(whole, shrinkage=shrinkage, scores=scores) for shrinkage, scores in parts)
     step = np.zeros_like(centre.log_tau)
     step[0] = raise_asked(-shifts / 2, np.array([x.deviances(shifts, False) for x in own]))
-    if not step[0]:
+    raised = found.conditional.log_tau[0] - centre.log_tau[0]
+    if step[0] <= max(raised * (found.conditional.penalties is centre.penalties), 0):
         return found
     fit = centre.with_prior(centre.log_tau + step)
     return Smoothing(fit, fit, lambda: [(x + step, own) for x, own in found.others()])

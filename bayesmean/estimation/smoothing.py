@@ -77,7 +77,7 @@ def by_marginal_likelihood(
         # prior that is smoother everywhere would flatten it unseen.
         flexible = flexible if flexible and (space.dims == 1 or flexible[0].step) else None
     if flexible and flexible[0].step and (safe := safer(flexible[1].result.fit, Risk.of(loose))):
-        return _rescaled(_alone(safe), rescale)
+        return _rescaled(_alone(safe, flexible[1].result.fit), rescale)
     if flexible:
         search, best = flexible
         wider = Smoothing(best.result.fit, best.result.fit, partial(_others, search, best))
@@ -98,7 +98,7 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)
     if safe := safer(fit, Risk.of(loose)):
-        return _rescaled(_alone(safe), rescale)
+        return _rescaled(_alone(safe, fit), rescale)
     return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
 
 
@@ -110,9 +110,12 @@ def _others(
     return [(x, tuple(features.penalty(a)[0] for a in own if a)) for x, own in search.others(best)]
 
 
-def _alone(fit: Conditional) -> Smoothing:
-    """A prior that the likelihood did not choose, and so has no posterior about it."""
-    return Smoothing(fit, fit, [(fit.log_tau, fit.penalties)].copy)
+def _alone(fit: Conditional, likely: Conditional) -> Smoothing:
+    """A prior that the likelihood did not choose, and so has no posterior about it.
+
+    The risk speaks only of the knots, so between them the likely prior still holds.
+    """
+    return Smoothing(fit, likely, [(fit.log_tau, fit.penalties)].copy)
 
 
 def apart(gaps: Floats, variances: Floats) -> bool:
