@@ -66,7 +66,9 @@ class SignalError:
 
 def dispersion_of(counts: Floats, seen: Floats, modelled: Floats) -> Floats:
     """(G,) the variances that the scatter shows over the model's, on average over q times."""
-    return np.where(counts >= FEWEST_UNITS, (seen / modelled.clip(1e-300)).mean(axis=1), 1.0)
+    # Where curves have no noise at all, the model's variance can be lost in rounding.
+    ratios = np.divide(seen, modelled, out=np.ones_like(seen), where=modelled > 0)
+    return np.where(counts >= FEWEST_UNITS, ratios.mean(axis=1), 1.0)
 
 
 def blended(counts: Floats, dispersion: Floats, seen: Floats, modelled: Floats) -> Floats:
