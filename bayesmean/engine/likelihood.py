@@ -192,6 +192,10 @@ class Conditional:
     def log_tau(self) -> Floats:
         return self.theta[: len(self.penalties)]
 
+    @property
+    def adaptations(self) -> tuple[Adaptation | None, ...]:
+        return tuple(penalty.adaptation for penalty in self.penalties)
+
     def count(self, lam: int) -> int:
         """How many splines a lam governs."""
         return 1 if lam else self.likelihood.layout.model.mean.groups
@@ -218,7 +222,7 @@ class Conditional:
     @property
     def posterior(self) -> KnotPosterior:
         layout, beta = self.likelihood.layout, self.precision.flat(self.beta)[:, 0]
-        prior = self.variances.tau2, tuple(penalty.adaptation for penalty in self.penalties)
+        prior = self.variances.tau2, self.adaptations
         return KnotPosterior(
             layout.model.mean, layout.basis, beta, self.precision.inverse(), *prior
         )

@@ -66,7 +66,7 @@ def by_marginal_likelihood(
     if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
         likely = _posterior(plain, found, multiple)[0]
         solver, space = partial(Features, plain, lattice, rescale), likelihood.layout.basis.prior
-        earlier = (before.log_tau, before.posterior.adaptations) if before else None
+        earlier = (before.log_tau, before.adaptations) if before else None
         search_from = partial(adapt, solver, space, lattice, likely)
         flexible = search_from(earlier)
         if flexible and not flexible[0].step:
@@ -93,7 +93,7 @@ def by_marginal_likelihood(
 def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Smoothing:
     """The priors of a fit on another basis, each at its best overall scale on this one."""
     likelihood = loose.likelihood
-    penalties = likelihood.penalties(tuple(penalty.adaptation for penalty in other.penalties))
+    penalties = likelihood.penalties(other.adaptations)
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)

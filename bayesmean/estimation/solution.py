@@ -93,6 +93,11 @@ class Solution:
         return self.on_basis.adaptations
 
     @property
+    def by_risk(self) -> bool:
+        """Whether Stein's estimate overruled the likelihood's tau, which then has no posterior."""
+        return len(self.nodes) == 1
+
+    @property
     def posterior(self) -> Posterior:
         return self.exact or self.on_basis
 

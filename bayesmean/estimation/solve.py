@@ -107,7 +107,7 @@ def _on_basis(problem: Problem, lam: Lam, basis: Basis, before: Stage | None) ->
     if before and crowded and problem.descriptives.kind == "irregular":
         # With a knot for every few readings, and no replicates, a prior that is too loose would
         # stand in for the noise. The mean is known well enough by now to take its own.
-        beyond = [x.adaptation.beyond if x.adaptation else 0.0 for x in before.fit.penalties]
+        beyond = [x.beyond if x else 0.0 for x in before.fit.adaptations]
         loose = np.minimum(loose, before.fit.log_tau + beyond)
     return stage_of(problem, lam, likelihood, loose, before)
 

@@ -86,21 +86,20 @@ class Regression:
     A regressor is what it takes from the readings, with what it adds to the first state.
 
     Attributes:
-        regressors: (M, p) their innovations.
         root: (p, p) a root of the posterior covariance of their coefficients.
     """
 
     def __init__(self, system: System, taken: Floats, start: Floats, flat: int) -> None:
         self.filter, self._flat = Filter(system), flat
         self._sds = np.sqrt(self.filter.precisions)[:, None]
-        self.regressors = self.filter.innovations(taken, start)
+        regressors = self.filter.innovations(taken, start)
         prior = np.eye(taken.shape[1])[flat:]
-        stacked = np.asfortranarray(np.vstack([self._sds * self.regressors, prior]))
+        stacked = np.asfortranarray(np.vstack([self._sds * regressors, prior]))
         span, triangle = qr(stacked, overwrite_a=True, mode="economic", check_finite=False)
         self._span = span[: len(taken)]
         self.logdet = self.filter.logdet + 2 * float(np.log(np.abs(triangle.diagonal())).sum())
         self.root = np.linalg.inv(triangle)
-        self._orthonormal = self.regressors @ self.root
+        self._orthonormal = regressors @ self.root
 
     def adjusted(self, innovations: Floats) -> tuple[Floats, Floats]:
         """Innovations at the regressors' best coefficients, and those without a flat prior."""

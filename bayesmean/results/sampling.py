@@ -167,7 +167,7 @@ def priors_of(fit: Record, given: Mapping[str, Any] | None = None) -> "Priors":
         held = {f"lam{suffix}": fit.lam for suffix in fitted}
     elif fit.lam_choice != "ml":
         held = {f"tau{suffix}": tau for suffix, tau in fitted.items()}
-    elif len(fit.solution.nodes) == 1:  # the likelihood's taus were overruled by their risk
+    elif fit.solution.by_risk:
         held = {
             f"tau{x}": tau for x, tau in fitted.items() if not {f"tau{x}", f"lam{x}"} & {*given}
         }

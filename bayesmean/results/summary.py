@@ -101,7 +101,7 @@ def summarise(fit: Record, components: xr.Dataset) -> Summary:
 def lam_choice(fit: Record) -> str:
     """How lam was chosen."""
     choice = fit.lam_choice
-    if choice == "ml" and len(fit.solution.nodes) == 1:
+    if choice == "ml" and fit.solution.by_risk:
         return "by Stein's estimate of the risk"
     if isinstance(choice, str):
         return _CHOICES[choice].replace("curve", (*fit.schema.cluster_names, "curve")[0])

@@ -195,16 +195,8 @@ def test_a_band_in_a_long_gap_allows_for_a_smooth_mean():
     assert (abs(band["estimate"] - np.sin(10 * band.t)) < 2.5 * band["sd"]).all()
 
 
-def test_a_small_wave_is_kept_where_the_curves_vary_far_less_than_elsewhere():
-    """As the P wave of an ECG, before a spike whose size and time differ between people."""
-    rng, t = np.random.default_rng(0), np.linspace(0, 1, 64)
-
-    def wave(size, centre, width):
-        size, centre = (rng.normal(*x, (100, 1)) for x in (size, centre))
-        return size * np.exp(-(((t - centre) / width) ** 2))
-
-    y = wave((-0.5, 0.5), (0.13, 0.01), 0.05) + wave((-10, 7), (0.39, 0.02), 0.04)
-    y += wave((1.5, 2), (0.75, 0.04), 0.15) + rng.normal(0, 0.01, y.shape)
+def test_a_small_wave_is_kept_where_the_curves_vary_far_less_than_elsewhere(heartbeats):
+    t, y = heartbeats
     band = bm.fit(y, t=t).band(t)
     assert (abs(band["estimate"] - y.mean(axis=0)) / band["sd"]).max() < 1
 

@@ -236,16 +236,8 @@ def test_prior_draws_follow_the_priors_and_the_kernel(table):
     assert prior.prior_predictive["y"].shape == (1, 1000, len(table))
 
 
-def test_a_tau_that_overrules_the_likelihoods_is_held(briefly):
-    """A small wave before a spike whose size and time differ between curves, as in an ECG."""
-    rng, t = np.random.default_rng(0), np.linspace(0, 1, 64)
-
-    def wave(size, centre, width):
-        size, centre = (rng.normal(*x, (100, 1)) for x in (size, centre))
-        return size * np.exp(-(((t - centre) / width) ** 2))
-
-    y = wave((-0.5, 0.5), (0.13, 0.01), 0.05) + wave((-10, 7), (0.39, 0.02), 0.04)
-    y += wave((1.5, 2), (0.75, 0.04), 0.15) + rng.normal(0, 0.01, y.shape)
+def test_a_tau_that_overrules_the_likelihoods_is_held(briefly, heartbeats):
+    t, y = heartbeats
     fit = bm.fit(y, t=t)
     assert fit.priors().loc["tau", "prior"].startswith("fixed")
     assert fit.priors({"lam": pm.Gamma.dist(2, 1e4)}).loc["lam", "prior"].startswith("Gamma")
