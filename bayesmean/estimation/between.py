@@ -15,7 +15,7 @@ from bayesmean.data.curves import Curves, Panel
 from bayesmean.estimation.independence import CollinearError, under_independence
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.marginal import estimate_marginal
-from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.estimation.solve import Lam
 from bayesmean.uncertainty.band import calibrate
 from bayesmean.uncertainty.sandwich import meat
@@ -57,7 +57,7 @@ def _averages(x: Floats, unit: Ints) -> Floats:
 
 def _conditioned(kept: Kept, curves: Curves, more: Floats) -> Solution:
     """The solution with further covariates of constant effect, at the same hyperparameters."""
-    found, mean = kept.solution, kept.solution.model.mean
+    found, mean = kept.solution.in_knot_space, kept.solution.model.mean
     mean = replace(mean, smooth_covariates=mean.smooth_covariates + (False,) * more.shape[1])
     model = replace(found.model, mean=mean)
     design = replace(curves.design, x=np.hstack([curves.design.x, more]))
@@ -71,12 +71,5 @@ def _conditioned(kept: Kept, curves: Curves, more: Floats) -> Solution:
     under_independence(likelihood)  # which refuses collinear terms
     fit = likelihood.at(found.theta, likelihood.penalties(found.adaptations))
     calibration = calibrate(fit, meat(fit), found.descriptives.units, fit, [])
-    return replace(
-        found,
-        layout=layout,
-        hyper=hyper,
-        on_basis=fit.posterior,
-        calibration=calibration,
-        exact=None,
-        interpolant=None,
-    )
+    own = KnotSpace(layout, fit.posterior, calibration)
+    return replace(found, knot_space=own, hyper=hyper, exact=None, interpolant=None)

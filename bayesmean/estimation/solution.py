@@ -27,13 +27,21 @@ Node = tuple[Floats, tuple[Adaptation | None, ...]]
 
 
 @dataclass(frozen=True)
+class KnotSpace:
+    """The model on a basis that is fine enough for a fit, with the plain posterior and the band."""
+
+    layout: Layout
+    posterior: KnotPosterior
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
 class Solution:
     """All that a fit knows.
 
     Attributes:
-        layout: the model on a basis that is fine enough for the fit.
+        knot_space: None if it was found without a basis; `in_knot_space` then makes one.
         theta: the hyperparameters.
-        on_basis: the plain posterior of the mean, on that basis.
         deviance: -2 log marginal likelihood.
         nodes: priors for the mean that stand for their posterior; none where lam was given.
         loose: (lams,) the log taus under which V was estimated, if not those in ``theta``.
@@ -45,13 +53,11 @@ class Solution:
         eventless: where the band of a mean of counts reaches its bounds, if anywhere.
     """
 
-    layout: Layout
+    knot_space: KnotSpace | None
     hyper: Hyperparameters
     descriptives: Descriptives
     standard: Standard
     theta: Floats
-    on_basis: KnotPosterior
-    calibration: Calibration
     deviance: float
     edf: float
     nodes: tuple[Node, ...] = ()
@@ -64,7 +70,25 @@ class Solution:
 
     @property
     def model(self) -> Model:
-        return self.layout.model
+        return self.hyper.model
+
+    @property
+    def _on_knots(self) -> KnotSpace:
+        found = self.in_knot_space.knot_space
+        assert found
+        return found
+
+    @property
+    def layout(self) -> Layout:
+        return self._on_knots.layout
+
+    @property
+    def on_basis(self) -> KnotPosterior:
+        return self._on_knots.posterior
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._on_knots.calibration
 
     @property
     def basis(self) -> Basis:
@@ -105,8 +129,12 @@ class Solution:
         """The solution from whose band whole terms are tested."""
         if (error := self.calibration.undersmoothed) is None:
             return self
-        calibration = replace(self.calibration, error=error)
-        return replace(self, calibration=calibration, exact=None, interpolant=None)
+        own = replace(self._on_knots, calibration=replace(self.calibration, error=error))
+        return replace(self, knot_space=own, exact=None, interpolant=None)
+
+    def freedom(self, loadings: Floats) -> Floats:
+        """(L,) the degrees of freedom of the default band."""
+        return self.calibration.freedom(loadings)
 
     def states(self) -> Sequence[tuple[Floats, KnotPosterior]]:
         """The fitted theta, with the posterior of the mean given it."""
@@ -131,5 +159,5 @@ class Solution:
             gap = self.interpolant.moments(query)[0] - estimate
             estimate, spread = estimate + gap, spread + (np.outer(gap, gap) if joint else gap**2)
         count = len(query.loadings)
-        freedom = self.calibration.freedom(query.loadings) if calibrate else np.full(count, np.inf)
+        freedom = self.freedom(query.loadings) if calibrate else np.full(count, np.inf)
         return Student(estimate.reshape(count, -1), spread, freedom)

@@ -34,7 +34,7 @@ from bayesmean.estimation.smoothing import (
     by_marginal_likelihood,
     in_the_shape_of,
 )
-from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.hyperparameters import NOISE_FLOOR
@@ -188,14 +188,13 @@ def solution_of(problem: Problem, stage: Stage, cut: bool, shown: Meat | None = 
     _check_digits(fit)
     others = smoothing.others()
     nodes = [(x, tuple(p.adaptation for p in penalties)) for x, penalties in others]
+    band = calibrate(fit, shown or meat(fit), units, smoothing.centre, others, moves)
     return Solution(
-        fit.likelihood.layout,
+        KnotSpace(fit.likelihood.layout, fit.posterior, band),
         fit.likelihood.hyper,
         problem.descriptives,
         problem.standard,
         fit.theta,
-        fit.posterior,
-        calibrate(fit, shown or meat(fit), units, smoothing.centre, others, moves),
         fit.checked_deviance(),
         fit.edf,
         tuple(nodes),

@@ -38,5 +38,5 @@ def coefficients(means: Estimand, prob: float) -> xr.Dataset:
             "This fit has no covariate with a constant effect. Pass `covariates` to fit, or "
             "use coefficient(name) for a smooth one and effect(name) for a nonlinear one."
         )
-    anywhere = replace(NO_POINTS, t=means.solution.basis.knots[:1])
+    anywhere = replace(NO_POINTS, t=means.solution.knots[:1])
     return band(per_unit(means, constant), anywhere, prob, False).rename(group="covariate")

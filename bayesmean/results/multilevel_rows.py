@@ -25,7 +25,7 @@ def sampling(fit: Record) -> Iterator[tuple[str, str]]:
         yield "sampling weights", schema.sampling_weight_name
     if not (model.shared or model.design_based):
         return
-    freedom = fit.solution.calibration.freedom(np.eye(model.mean.groups, model.mean.terms))
+    freedom = fit.solution.freedom(np.eye(model.mean.groups, model.mean.terms))
     ends = dict.fromkeys(f"{round(x, 1):,g}" for x in (freedom.min(), freedom.max()))
     units = (unit_names(schema) or ["the rows"])[0]
     if model.design_based:

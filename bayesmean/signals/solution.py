@@ -1,8 +1,7 @@
 """A fit in state space, which moves to a basis only for the answers that need one."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,8 @@ from bayesmean._types import Floats
 from bayesmean.basis.basis import Basis
 from bayesmean.data.partitions import InMemory
 from bayesmean.engine.blocks import Blocks
-from bayesmean.engine.layout import Layout
 from bayesmean.engine.likelihood import Conditional
-from bayesmean.engine.posterior import KnotPosterior
+from bayesmean.engine.posterior import Posterior
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
 from bayesmean.estimation.smoothing import Smoothing
@@ -20,27 +18,20 @@ from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Stage, solution_of
 from bayesmean.model.adaptation import Adaptation
 from bayesmean.model.mean import Query
-from bayesmean.model.model import Model
 from bayesmean.signals.band import SignalError
-from bayesmean.uncertainty.band import Calibration, freedom
+from bayesmean.uncertainty.band import freedom
 from bayesmean.uncertainty.distributions import Student
 
 
+@dataclass(frozen=True, kw_only=True)
 class SignalSolution(Solution):
-    """Single curves, plans and draws from PyMC take the same hyperparameters in knot space.
-
-    Args:
-        fields: those of `Solution`, but for the layout and the two posteriors on its basis.
-    """
-
-    def __init__(self, error: SignalError, **fields: Any) -> None:
-        vars(self).update(fields, error=error, exact=error.posterior)
+    """Single curves, plans and draws from PyMC take the same hyperparameters in knot space."""
 
     error: SignalError
 
     @property
-    def model(self) -> Model:
-        return self.hyper.model
+    def posterior(self) -> Posterior:
+        return self.error.posterior
 
     @property
     def adaptations(self) -> tuple[Adaptation | None, ...]:
@@ -53,28 +44,15 @@ class SignalSolution(Solution):
     def distribution(self, query: Query, joint: bool, calibrate: bool) -> Student:
         error, count = self.error, len(query.loadings)
         estimate, spread = (error if calibrate else error.posterior).moments(query, joint)
-        units = error.posterior.signals.counts, error.sampling, self.descriptives.n
-        own = (
-            freedom(self.model.mean, *units, query.loadings)
-            if calibrate
-            else np.full(count, np.inf)
-        )
+        own = self.freedom(query.loadings) if calibrate else np.full(count, np.inf)
         return Student(estimate.reshape(count, -1), spread, own)
 
     def undersmoothed(self) -> Solution:
         return self
 
-    @property
-    def layout(self) -> Layout:
-        return self.in_knot_space.layout
-
-    @property
-    def on_basis(self) -> KnotPosterior:
-        return self.in_knot_space.on_basis
-
-    @property
-    def calibration(self) -> Calibration:
-        return self.in_knot_space.calibration
+    def freedom(self, loadings: Floats) -> Floats:
+        units = self.error.posterior.signals.counts, self.error.sampling, self.descriptives.n
+        return freedom(self.model.mean, *units, loadings)
 
     @cached_property
     def in_knot_space(self) -> Solution:

@@ -60,7 +60,8 @@ def estimate_signals(problem: Problem, grid: Grid, lam: Lam) -> SignalSolution:
     priors = tuple(Prior.of(node, spread) for node in others)
     values, vectors = np.linalg.eigh(found.curvature)
     return SignalSolution(
-        SignalError.of(fit.posterior, centre, priors),
+        knot_space=None,
+        error=SignalError.of(fit.posterior, centre, priors),
         hyper=hyper,
         descriptives=problem.descriptives,
         standard=problem.standard,

@@ -30,4 +30,4 @@ def read(stored: dict[str, Any], fields: dict[str, Any]) -> SignalSolution:
     readings = Signals(*(stored[name] for name in _READINGS))
     posterior = SignalPosterior(readings, hyper.variances(theta), fitted)
     error = SignalError(posterior, tuple(nodes), *(stored[name] for name in _BAND))
-    return SignalSolution(error, **fields)
+    return SignalSolution(knot_space=None, error=error, **fields)

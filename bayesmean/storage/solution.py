@@ -12,7 +12,7 @@ from bayesmean.engine.state_space import Series, StateSpacePosterior
 from bayesmean.estimation.descriptives import Descriptives
 from bayesmean.estimation.eventless import Eventless
 from bayesmean.estimation.problem import layout_of
-from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.linalg.precision import BlockCovariance
 from bayesmean.model.hyperparameters import Hyperparameters, Scales
 from bayesmean.model.model import Model
@@ -136,16 +136,11 @@ def _in_knot_space(
         series = Series(section["t"], section["y"], section["weight"], section["scatter"])
         return StateSpacePosterior(series, prior.order, section["sigma2"], section["tau2"])
 
+    freedom = band["support"], band["variances"], band["units"]
+    calibration = Calibration(on_basis(band["error"]), *freedom, on_basis(loose) if loose else None)
+    layout = replace(layout, separate=stored["layout"]["separate"])
     return {
-        "layout": replace(layout, separate=stored["layout"]["separate"]),
-        "on_basis": on_basis(stored["posterior"]),
-        "calibration": Calibration(
-            on_basis(band["error"]),
-            band["support"],
-            band["variances"],
-            band["units"],
-            on_basis(loose) if loose else None,
-        ),
+        "knot_space": KnotSpace(layout, on_basis(stored["posterior"]), calibration),
         "exact": posterior(stored["exact"]),
         "interpolant": posterior(stored["interpolant"]),
     }

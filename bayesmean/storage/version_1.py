@@ -16,7 +16,7 @@ from bayesmean.basis.basis import Basis
 from bayesmean.data import ModelFrame, Schema
 from bayesmean.estimation.descriptives import describe, gap_histogram
 from bayesmean.estimation.kept import Kept
-from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.model.hyperparameters import Hyperparameters, Scales
 from bayesmean.model.mean import Mean
 from bayesmean.storage import model as models
@@ -108,9 +108,8 @@ def completed(frame: ModelFrame, solution: Solution, dense: bool) -> Solution:
             error.covariance.blocks - solution.on_basis.covariance.blocks + found.covariance.blocks
         )
         error = replace(error, beta=found.beta, covariance=replace(error.covariance, blocks=blocks))
-        solution = replace(
-            solution, on_basis=found, calibration=replace(solution.calibration, error=error)
-        )
+        band = replace(solution.calibration, error=error)
+        solution = replace(solution, knot_space=KnotSpace(solution.layout, found, band))
     return replace(solution, descriptives=described, hyper=hyper)
 
 

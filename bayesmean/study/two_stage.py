@@ -10,7 +10,7 @@ from bayesmean.data.curves import Design, offsets
 from bayesmean.engine.blocks import Blocks
 from bayesmean.engine.state_space import Series, StateSpacePosterior
 from bayesmean.estimation.kept import Kept
-from bayesmean.estimation.solution import Solution
+from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.model.kernels import TIE
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.band import calibrate
@@ -95,7 +95,7 @@ class Average:
     @staticmethod
     def of(kept: Kept, order: int, lam: float) -> "Average":
         """From the pooled fit."""
-        pooled, problem = kept.solution, kept.problem
+        pooled, problem = kept.solution.in_knot_space, kept.problem
         fit, band = kept.likelihood.at(pooled.theta), pooled.calibration
         nothing = Meat(0 * fit.factorisation.products.gram, band.support)
         centre = fit.with_prior(np.log(band.error.tau2 / pooled.hyper.scales.spread**2) / 2)
@@ -105,7 +105,8 @@ class Average:
         blocks = replace(
             problem, standard=replace(problem.standard, mean_size=None)
         ).blocks.gather()
-        unseen = replace(pooled, calibration=bias, on_basis=fit.posterior, interpolant=None)
+        own = KnotSpace(pooled.layout, fit.posterior, bias)
+        unseen = replace(pooled, knot_space=own, interpolant=None)
         return Average(blocks, problem.descriptives.group_curves, order, lam, pooled, unseen)
 
     def fewest_times(self) -> tuple[Ints, Ints, Ints]:
