@@ -80,12 +80,10 @@ class KnotPosterior:
         loadings, half = loadings[:, used], values @ covariance.blocks[used]
         if not joint:
             return np.asarray(out + (loadings**2 @ (half * values).sum(axis=2)).ravel())
+        pairs = (loadings[:, None] * loadings).reshape(len(loadings) ** 2, -1)
         by_function = out.reshape(len(loadings), count, len(loadings), count).transpose(0, 2, 1, 3)
-        for own, block in zip(loadings.T, half @ values.T, strict=True):
-            some = np.flatnonzero(own)
-            by_function[np.ix_(some, some)] += (
-                np.outer(own[some], own[some])[..., None, None] * block
-            )
+        blocks = (half @ values.T).reshape(len(used), count**2)
+        by_function += (pairs @ blocks).reshape(by_function.shape)
         return np.asarray(out)
 
     def _of_one_block(self, query: Query, values: Floats, joint: bool) -> Floats:

@@ -16,7 +16,7 @@ from bayesmean.data.curves import Design
 from bayesmean.data.frame import Schema
 from bayesmean.model.kernels import SplinePrior
 
-_SPARSE_FROM = 10_000  # loadings, most of which are then zero, as for the means of many groups
+_SPARSE_FROM = 100  # splines, on few of which a function then draws, as the mean of one group does
 _LOOSE = 10.0**2  # a nonlinear effect's tau^2 before the data have chosen it, in variances of y
 
 
@@ -145,7 +145,9 @@ class Mean:
         split, shape = self.splines * values.shape[1], (values.shape[1], coefficients.shape[1])
         of_splines = coefficients[:split].reshape(self.splines, shape[0] * shape[1])
         loadings = query.loadings[:, self.spline_terms]
-        combined = (csr_array(loadings) if loadings.size > _SPARSE_FROM else loadings) @ of_splines
+        combined = (
+            csr_array(loadings) if len(of_splines) > _SPARSE_FROM else loadings
+        ) @ of_splines
         out = values @ combined.reshape(len(combined), *shape)
         if not query.deriv:
             out += (query.loadings[:, self.constant_terms] @ coefficients[split:])[:, None]

@@ -15,7 +15,6 @@ from bayesmean.results import nonlinear
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
 from bayesmean.uncertainty.distributions import Draws, Student
-from bayesmean.uncertainty.maximum import Maximum
 
 _DIRECTIONS = 300  # in which degrees of freedom are asked for
 _POINTS = 3  # at which each of them is
@@ -74,34 +73,35 @@ def _group_terms(estimand: Estimand) -> Iterator[tuple[str, Floats]]:
 
 def _test(estimand: Estimand, weights: Floats, t: Floats) -> tuple[float, int, float, float]:
     """The largest F of the k sums with these weights, its two freedoms and its p-value."""
-    k, q, link = len(weights), len(t), estimand.scale()
-    found = combined(estimand, weights, link).distribution(t, 0, joint=True, calibrate=True)
-    blocks = np.einsum("atbt->tab", found.covariance.reshape(k, q, k, q))
-    whitener = _inverse_root(blocks)
-
-    def largest(errors: Floats, whitener: Floats = whitener) -> Floats:
-        """(S,) the root of the largest Wald statistic, from (k * q, S) errors."""
-        white = whitener @ errors.reshape(k, q, -1).swapaxes(0, 1)
-        return np.asarray(np.sqrt((white**2).sum(axis=1).max(axis=0)))
-
-    wald = float(largest(found.estimate)[0] ** 2)
+    k, sums = len(weights), combined(estimand, weights, estimand.scale())
+    parts = [sums.distribution(t, 0, True, True)] if sums.whole(t) else sums.in_parts(t, 0, True)
+    wald, each = 0.0, []
+    for found in parts:
+        each.append(
+            np.einsum("atbt->tab", found.covariance.reshape(found.estimate.shape * 2)).copy()
+        )
+        whitener = _inverse_root(each[-1])
+        wald = max(wald, _largest(whitener, found.estimate[None]).item())
     if isinstance(found, Draws):
-        maxima = largest((found.values - found.estimate).transpose(1, 2, 0))
-        return wald / k, k, np.inf, max(int((maxima**2 >= wald).sum()), 1) / len(maxima)
+        maxima = _largest(whitener, found.values - found.estimate)
+        return wald / k, k, np.inf, max(int((maxima >= wald).sum()), 1) / len(maxima)
 
     def welch(freedom: Floats) -> Floats:
         return np.asarray(wald / (k + 2 * k * (k - 1) / (3 * freedom)))
 
     # Welch's F has the harmonic mean of these. Far out in the tail, where the largest of many
     # lies, that is several times too bold if spreads differ. A mixture over them is not.
-    freedoms = found.freedom if k == 1 else _freedoms(estimand, weights, t, blocks)
+    freedoms = found.freedom if k == 1 else _freedoms(estimand, weights, t, np.vstack(each))
     p_value: Floats = np.asarray(fdtrc(k, freedoms.clip(max=_ENDLESS), welch(freedoms)).mean())
-    if q > 1:
-        in_sds = (whitener * found.sd.T[:, None]).astype("f")
-        maximum = Maximum.simulated(found.covariance, lambda x: largest(x, in_sds), q, k)
-        p_value = maximum.overall(p_value)
+    if len(t) > 1:
+        p_value = sums.largest(t, 0, True, _inverse_root, k).overall(p_value)
     freedom = 1 / np.mean(1 / freedoms.clip(max=_ENDLESS))
     return float(welch(np.asarray(freedom))), k, float(freedom), float(p_value)
+
+
+def _largest(whitener: Floats, values: Floats) -> Floats:
+    """(S,) the largest Wald statistic over the points, of (S, k, q) values."""
+    return np.asarray(((whitener @ values.T) ** 2).sum(axis=1).max(axis=0))
 
 
 def _freedoms(estimand: Estimand, weights: Floats, t: Floats, blocks: Floats) -> Floats:

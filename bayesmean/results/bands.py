@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -12,16 +13,13 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.results.estimand import Estimand
 from bayesmean.results.families import over_eventless, reaching_bounds, within_range
-from bayesmean.results.grid import POINTS_PER_AXIS, Grid, about, limits
+from bayesmean.results.grid import Grid, about, limits
 from bayesmean.results.links import IDENTITY, Link, relinked
 from bayesmean.results.tables import square
-from bayesmean.uncertainty.distributions import Distribution, Student
-from bayesmean.uncertainty.maximum import Maximum
+from bayesmean.uncertainty.distributions import Distribution
+from bayesmean.uncertainty.maximum import Maximum, weighted
 
 _MOST_DRAWN = 100_000_000  # values in one call of `draws`, which then take 0.8 GB
-_BLOCK = 2 * POINTS_PER_AXIS[1]  # points whose covariance costs little
-#: The correlation of neighbours between which an error cannot rise by enough to matter.
-_ALIKE = 0.998
 
 
 def mean(estimand: Estimand, grid: Grid, deriv: int) -> xr.DataArray:
@@ -120,43 +118,27 @@ def _on_grid(
         values = summarised(found, prob, simultaneous, estimand.scale(deriv), estimand.tested)
         return values if deriv else reaching_bounds(estimand, found, values, prob, simultaneous)
 
-    def joint(some: Estimand, t: Floats = grid.t) -> Distribution:
-        return some.distribution(t, deriv, True, calibrate)
+    def joint(some: Estimand) -> Distribution:
+        return some.distribution(grid.t, deriv, True, calibrate)
 
-    def pointwise(some: Estimand, maximum: Maximum | None = None) -> dict[str, Floats]:
+    def pointwise(some: Estimand, maximum: Maximum | None) -> dict[str, Floats]:
         if some.direct(deriv):
-            found = [some.distribution(grid.t, deriv, False, calibrate)]
-        else:
-            found = [joint(some, t) for t in np.array_split(grid.t, 1 + len(grid.t) // _BLOCK)]
-        return joined([summary(replace(part, family=maximum)) for part in found], 1)
+            found = some.distribution(grid.t, deriv, False, calibrate)
+            return summary(replace(found, family=maximum))
+        if len(some) > 1:
+            return joined([pointwise(one, maximum) for one in some.each()], 0)
+        parts = some.in_parts(grid.t, deriv, calibrate)
+        return joined([summary(replace(part, family=maximum)) for part in parts], 1)
 
-    def alone(some: Estimand) -> dict[str, Floats]:
-        if not simultaneous:
-            return pointwise(some)
-        maximum = _maximum_of_fewer(grid.t, lambda t: joint(some, t))
-        return summary(joint(some)) if maximum is None else pointwise(some, maximum)
+    def together(some: Estimand, weights: Floats) -> dict[str, Floats]:
+        first = some.take(slice(weights.shape[1]))
+        if first.whole(grid.t):
+            return joined([summary(found) for found in one_by_one(some, joint)], 0)
+        return pointwise(some, first.largest(grid.t, deriv, calibrate, partial(weighted, weights)))
 
     with task("Computing bands"):
-        if not simultaneous and estimand.direct(deriv):
-            return pointwise(estimand)
-        if simultaneous and estimand.family is not None:
-            return joined([summary(found) for found in one_by_one(estimand, joint)], 0)
-        return joined([alone(some) for some in estimand.each()], 0)
-
-
-def _maximum_of_fewer(t: Floats, joint: Callable[[Floats], Distribution]) -> Maximum | None:
-    """A function's largest error over many times, if fewer of them stand for all.
-
-    Its cost then follows the detail in the errors, and not the square of the number of times.
-    """
-    times, chosen = np.sort(t, axis=0), np.linspace(0, len(t) - 1, _BLOCK // 2).astype(int)
-    while t.shape[1] == 1 and 1.5 * len(chosen) < len(t):
-        found = joint(times[chosen])
-        if not isinstance(found, Student):
-            break
-        apart = found.spread.diagonal(1) < _ALIKE * found.sd[0, 1:] * found.sd[0, :-1]
-        more = np.union1d(chosen, (chosen[1:] + chosen[:-1])[apart] // 2)
-        if len(more) == len(chosen):
-            return replace(found.maximum(np.ones((1, 1))), count=len(t))
-        chosen = more
-    return None
+        if not simultaneous:
+            return pointwise(estimand, None)
+        if estimand.family is not None:
+            return together(estimand, estimand.family)
+        return joined([together(some, np.ones((1, 1))) for some in estimand.each()], 0)

@@ -18,10 +18,12 @@ from bayesmean.results.grid import Grid, unit_range
 from bayesmean.results.links import IDENTITY, LOG, Link, relinked
 from bayesmean.results.operations import Baseline, Comparison, differenced, stencil
 from bayesmean.results.resolution import Resolution
-from bayesmean.uncertainty.distributions import Distribution, Estimator
+from bayesmean.uncertainty.distributions import Distribution, Draws, Estimator
+from bayesmean.uncertainty.maximum import Maximum, Standardiser
 
 #: Values whose covariance is formed at once, as a square matrix.
 MOST_JOINT = 6_000
+_CHEAP = 1024  # such values whose covariance costs little; four times as many on a surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,32 @@ class Estimand:
         combined = any(c.weights is not None or c.since is not None for c in self.comparisons)
         plain = self.linear and not combined and self.baseline is None
         return plain and (not deriv or self.link == IDENTITY)
+
+    @property
+    def at_once(self) -> int:
+        """How many points' covariance to ask for, where it can be had part by part."""
+        sums = len(self.loadings) + (len(self.baseline.differences) if self.baseline else 0)
+        line = len(self.schema.axes) == 1
+        return max(_CHEAP // max(sums, 4) if line else 4 * _CHEAP // max(sums, 2), 48)
+
+    def in_parts(self, t: Floats, deriv: int, calibrate: bool) -> Iterator[Distribution]:
+        """The joint distribution at a few of the points after another."""
+        for first in range(0, max(len(t), 1), self.at_once):
+            yield self.distribution(t[first : first + self.at_once], deriv, True, calibrate)
+
+    def whole(self, t: Floats) -> bool:
+        """Whether to ask for all these points at once: if few, or if each call draws anew."""
+        return len(t) <= self.at_once or isinstance(self.distribution(t[:1], 0, True, True), Draws)
+
+    def largest(
+        self, t: Floats, deriv: int, calibrate: bool, sums: Standardiser, df: int = 1
+    ) -> Maximum:
+        """The largest error of some sums of the functions, over any number of points."""
+
+        def covariance(some: Floats) -> Floats:
+            return self.distribution(some, deriv, True, calibrate).covariance
+
+        return Maximum.over(t, covariance, sums, self.at_once, df)
 
     def take(self, rows: slice) -> "Estimand":
         """Some of the functions, with only the sums that they need."""

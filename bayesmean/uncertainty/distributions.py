@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from bayesmean._types import Floats
 from bayesmean.model.mean import Query
-from bayesmean.uncertainty.maximum import Maximum, correlation_root
+from bayesmean.uncertainty.maximum import Maximum, correlation_root, weighted
 
 #: A function of arrays whose last two axes are functions and points.
 Map: TypeAlias = Callable[[Floats], Floats]
@@ -98,17 +98,8 @@ class Student:
 
     def maximum(self, weights: Floats) -> Maximum:
         """The largest error, in sds, of any sum of the functions with (M, L) weights."""
-        (count, q), sd = self.estimate.shape, self.sd.astype("f")[..., None]
-        blocks = np.einsum("atbt->tab", self.spread.reshape(count, q, count, q))
-        scales = np.sqrt(((weights @ blocks) * weights).sum(axis=2).T.clip(0))
-        inverse = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0).astype("f")
-
-        def largest(errors: Floats) -> Floats:
-            values = (sd * errors.reshape(count, q, -1)).reshape(count, -1)
-            sums = (weights.astype("f") @ values).reshape(len(weights), q, -1)
-            return _largest(sums * inverse[..., None])
-
-        return Maximum.simulated(self.spread, largest, scales.size)
+        points = np.arange(self.estimate.shape[1], dtype=np.float64)[:, None]
+        return Maximum.over(points, lambda _: self.spread, partial(weighted, weights), len(points))
 
     def _maxima(self, simultaneous: bool) -> list[Maximum]:
         """Each function's largest error; none where each value stands by itself."""
@@ -118,15 +109,16 @@ class Student:
 
     @cached_property
     def _own_maxima(self) -> list[Maximum]:
-        q = self.estimate.shape[1]
+        q, one = self.estimate.shape[1], np.ones((1, 1))
         blocks = (self.spread[k : k + q, k : k + q] for k in range(0, len(self.spread), q))
-        return [Maximum.simulated(block, _largest, q) for block in blocks]
+        return [Student(self.estimate[:1], x, self.freedom).maximum(one) for x in blocks]
 
 
 class Pointwise(Student):
     """Student-t distributions whose ``freedom``, 2 or more, is (L, q): one for each value."""
 
     def interval(self, prob: float, simultaneous: bool) -> tuple[Floats, Floats]:
+        prob = 1 - self.family.pointwise(1 - prob) if simultaneous and self.family else prob
         freedoms = 1 / np.linspace(1e-12, 0.5, 500)  # tabulated, as the quantile is slow
         quantiles = np.interp(1 / self.freedom, 1 / freedoms, stdtrit(freedoms, (1 + prob) / 2))
         return self.estimate - quantiles * self.sd, self.estimate + quantiles * self.sd
@@ -209,8 +201,3 @@ class Estimator(Protocol):
 
     def distribution(self, query: Query, joint: bool, calibrate: bool) -> Distribution:
         """The queried values, standardised; ``joint`` is needed for more than pointwise bands."""
-
-
-def _largest(errors: Floats) -> Floats:
-    """(S,) from (..., S) errors, which are overwritten."""
-    return np.asarray(np.abs(errors, out=errors).reshape(-1, errors.shape[-1]).max(axis=0))

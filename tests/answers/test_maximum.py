@@ -1,6 +1,7 @@
 """Simultaneous bands against closed forms."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy import stats
 
 import bayesmean as bm
 from bayesmean.uncertainty.distributions import Student
-from bayesmean.uncertainty.maximum import correlation_root
+from bayesmean.uncertainty.maximum import Maximum, correlation_root, weighted
 
 
 def multiplier(covariance, freedom=np.inf, prob=0.95):
@@ -76,6 +77,43 @@ def test_fewer_times_stand_for_many(trial, change, monkeypatch):
     monkeypatch.setattr("bayesmean.results.estimand.MOST_JOINT", 850)
     band = gap.band(t, simultaneous=True, calibrate=False)
     assert_allclose((band["upper"] - band["estimate"]) / band["sd"], expected, atol=0.06)  # 3 se
+
+
+KERNELS = {
+    "smooth": lambda d: np.exp(-((d / 0.1) ** 2)),
+    "brownian": lambda d: np.exp(-d / 0.1),
+    "fine": lambda d: np.exp(-((d / 0.004) ** 2)),
+    "fine beside a level": lambda d: 0.95 + 0.05 * np.exp(-((d / 0.004) ** 2)),
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_stretches_and_fewer_points_give_the_rate_of_all(kernel):
+    t, asked = np.linspace(0, 1, 700)[:, None], []
+
+    def covariance(some):
+        asked.append(len(some))
+        return KERNELS[kernel](np.abs(some - some.T))
+
+    maximum = Maximum.over(t, covariance, partial(weighted, np.ones((1, 1))), 200)
+    assert max(asked) < 250
+    root = np.linalg.cholesky(covariance(t) + 1e-9 * np.eye(len(t))).astype("f")
+    largest = np.abs(root @ np.random.default_rng(1).standard_normal((len(t), 10_000), "f")).max(0)
+    limit = stats.norm.isf(maximum.pointwise(0.05) / 2)
+    assert (largest > limit).mean() == pytest.approx(0.05, abs=0.01)  # 3 se
+
+
+def test_tests_and_contrasts_take_any_number_of_points(trial):
+    few, many = np.linspace(0, 1, 201), np.linspace(0, 1, 6500)
+    assert_allclose(trial.test(many), trial.test(few), rtol=0.1)
+    assert_allclose(trial.contrasts().p_value(many), trial.contrasts().p_value(few), rtol=0.1)
+
+
+def test_a_single_curves_band_is_simultaneous_over_many_points(trial):
+    curve = trial.trajectories(trial.predict(0)["curve"].values[:1])
+    few, many = (curve.band(np.linspace(0, 6, q), simultaneous=True) for q in (101, 1001))
+    widths = [(x["upper"] - x["lower"]).mean().item() for x in (few, many)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.03)
 
 
 @pytest.mark.parametrize("deriv", [0, 1])
