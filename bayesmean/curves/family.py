@@ -161,7 +161,7 @@ class _Version:
         excess = [np.zeros((starts[0] - 1,) * 2)]
         for (level, number), start, q in zip(keys, starts, widths, strict=False):
             own: Floats = np.zeros((q, top.shape[1]))
-            root = state.shared[level].root[:q, :q]
+            root = state.shared[level].root
             excess.append(np.zeros((q, q)))
             if found := self._fitted(level, number):
                 offset, gain, root = found

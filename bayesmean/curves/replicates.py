@@ -46,7 +46,8 @@ def by_id_and_time(ids: Ints, t: Floats) -> Ints:
 
 
 def _with_effect(effect: SharedEffect, views: Floats, rng: np.random.Generator) -> Floats:
-    own = effect.root @ rng.standard_normal((len(views), len(effect.root), 1))
+    normal = rng.standard_normal((len(views), effect.sites * effect.copies))
+    own = effect.rooted(normal, True)[..., None]
     return np.concatenate([own, views], axis=1)
 
 

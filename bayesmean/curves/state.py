@@ -104,8 +104,7 @@ class State:
         variance = self.effect(t, t)
         for effect in self.shared:
             if effect.sites:
-                root = effect.root[: effect.sites, : effect.sites]
-                variance = variance + ((self.interpolation(t) @ root) ** 2).sum(axis=1)
+                variance = variance + ((self.interpolation(t) @ effect.root) ** 2).sum(axis=1)
         return variance
 
     def interpolation(self, t: Floats) -> Floats:

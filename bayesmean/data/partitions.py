@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial, reduce
@@ -80,13 +80,16 @@ class InMemory(Partitions[T]):
         return InMemory(self.gather())
 
     def gather(self) -> list[T]:
+        return list(self._each())
+
+    def total(self) -> T:
+        return reduce(add, self._each())
+
+    def _each(self) -> Iterator[T]:
         # A worker that waited for the pool it is in could wait for ever.
         alone = len(self.pieces) == 1 or current_thread().name.startswith(_WORKER)
         apply, work = (map, through) if alone else (_pool(os.getpid()).map, in_worker)
-        return [_ticked(result) for result in apply(partial(work, self.steps), self.pieces)]
-
-    def total(self) -> T:
-        return reduce(add, self.gather())
+        return map(_ticked, apply(partial(work, self.steps), self.pieces))
 
 
 @cache

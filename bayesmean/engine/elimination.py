@@ -7,27 +7,26 @@ With Q the inverse covariance of its curves, and X all the columns that remain,
 
 and log|V| gains log|H| + log|G|. The clusters' sums are then added within their parents, and the
 same step is taken again. A crossed factor is a last level with one cluster, the whole data set.
-G is never inverted, since it may be singular.
+G is never inverted, since it may be singular. Of a cluster's A and of its posterior covariance,
+only the rows of its own effect are formed, so it costs little more for a wide X.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import TypeVar
 
 import numpy as np
-from numba import njit
 
 from bayesmean._types import Floats, Ints
 from bayesmean.engine.effects import EffectBlocks, EffectDesign
 from bayesmean.engine.factored import Factored
-from bayesmean.engine.kinds import Kinds
+from bayesmean.engine.kinds import Bordered, Kinds, times_covariance
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.engine.sums import CrossProducts, Gradient, by_parent, products_by_parent
 from bayesmean.linalg.ragged import inverse_roots
-from bayesmean.linalg.rows import DenseRows
 from bayesmean.model.effects import EffectCovariance
 from bayesmean.model.hyperparameters import Variances
 
@@ -41,8 +40,17 @@ class SharedEffect:
         self.blocks, self.sites = EffectBlocks(design, effect), len(design.sites)
         self.copies = width // self.sites if width else 1
         values, vectors = np.linalg.eigh(self.blocks.covariance.data.reshape((self.sites,) * 2))
-        root = vectors * np.sqrt(values.clip(0))
-        self.root = np.kron(np.eye(self.copies), root) if self.copies > 1 else root
+        self.root = vectors * np.sqrt(values.clip(0))
+
+    def rooted(self, left: Floats, transposed: bool = False) -> Floats:
+        """(..., q) values times the root for all copies."""
+        flat = left.reshape(left.size // max(self.sites, 1), self.sites)
+        return np.asarray(flat @ (self.root.T if transposed else self.root)).reshape(left.shape)
+
+    def paired(self, left: Floats, right: Floats) -> Floats:
+        """(sites, sites) the sum of left right' over (K, q, c) arrays and over the copies."""
+        first, second = (x.reshape(-1, self.sites, x.shape[2]) for x in (left, right))
+        return np.asarray((first @ second.mT).sum(axis=0))
 
     @staticmethod
     def all_of(layout: Layout, variances: Variances) -> list["SharedEffect"]:
@@ -56,6 +64,7 @@ class Elimination:
     """One level's step, for C clusters of K kinds; by default for a single one.
 
     Every A and every covariance that it takes or gives is for a kind, and all else for a cluster.
+    Of A it needs only the first q rows.
 
     Attributes:
         gain: (K, q, .) T.
@@ -65,34 +74,32 @@ class Elimination:
     def __init__(
         self, products: CrossProducts, effect: SharedEffect, kinds: Kinds | None = None
     ) -> None:
-        self.products, self.effect, root = products, effect, effect.root
-        gram, self.q, self.kinds = products.gram, len(root), kinds or Kinds.lone()
-        own, edge = gram[:, : self.q, : self.q], gram[:, : self.q, self.q :]
-        whitener = inverse_roots(root.T @ own @ root + np.eye(self.q))[0]
+        self.products, self.effect, self.kinds = products, effect, kinds or Kinds.lone()
+        self.q = q = effect.sites * effect.copies
+        inner = effect.rooted(effect.rooted(products.gram[:, :q, :q]).mT) + np.eye(q)
+        whitener = inverse_roots(inner)[0]
         logdets = -2 * np.log(np.diagonal(whitener, axis1=1, axis2=2)).sum(axis=1)
-        half, self.logdets = whitener @ root.T, self.kinds.for_each(logdets)
-        self._inverse, self._explained = half.mT @ half, half @ edge
-        self.gain = half.mT @ self._explained
+        self._half, self.logdets = effect.rooted(whitener, True), self.kinds.for_each(logdets)
+        self._inverse = self._half.mT @ self._half
+        self.gain = self._half.mT @ self.explained(q)
         self.moment = self.forward(products.moment)
         self.logdet = products.logdet + float(self.logdets.sum())
 
+    def explained(self, first: int) -> Floats:
+        """(K, q, .) a root of what the effects take from A, in the columns from the ``first``."""
+        return np.asarray(self._half @ self.products.gram[:, : self.q, first:])
+
     @property
-    def remaining(self) -> Floats:
-        """A without the clusters' own effects."""
-        rest = self._explained.mT @ self._explained
-        return np.subtract(self.products.gram[:, self.q :, self.q :], rest, out=rest)
+    def edge(self) -> Floats:
+        """(K, q, .) Z' V^-1 X. Every level has the same Z, so these rows of A sum to a parent's."""
+        rows = self.products.gram[:, : self.q]
+        return np.asarray(rows[:, :, self.q :] - rows[:, :, : self.q] @ self.gain)
 
     @property
     def reduced(self) -> CrossProducts:
-        """The sums without those effects, with an A for every cluster."""
-        return CrossProducts(self.kinds.for_each(self.remaining), self.moment, self.logdet)
-
-    def of_parents(self, count: int) -> Floats:
-        """The sum of that A within a parent of each of so many kinds."""
-        parents, siblings, q = self.kinds.parents, self.kinds.siblings, self.q
-        total = by_parent(self.products.gram, parents, count, siblings)[:, q:, q:]
-        explained = self._explained * np.sqrt(siblings)[:, None, None]
-        return np.asarray(total - products_by_parent(explained, explained, parents, count))
+        """The sums without the effects, if it was given all of A."""
+        explained, rest = self.explained(self.q), self.products.gram[:, self.q :, self.q :]
+        return CrossProducts(rest - explained.mT @ explained, self.moment, self.logdet)
 
     def forward(self, right: Floats) -> Floats:
         """What is left of (C, w, c) products with Q, once the effects have taken their share."""
@@ -103,9 +110,13 @@ class Elimination:
 
         The covariance is that of each kind of parent.
         """
-        gain, parents = np.ascontiguousarray(self.gain), self.kinds.parents
-        whole = _bordered(self._inverse, gain, np.ascontiguousarray(covariance), parents)
-        return self.expectations(beta), whole
+        return self.expectations(beta), self.bordered(covariance).dense()
+
+    def bordered(self, covariance: Bordered | Floats) -> Bordered:
+        """The second result of `backward`: [[H^-1 + T P T', -T P], [-P T', P]]."""
+        edge = times_covariance(self.gain, covariance, self.kinds.parents)
+        strip = np.concatenate([self._inverse + edge @ self.gain.mT, -edge], axis=2)
+        return Bordered(strip, self.kinds, covariance)
 
     def expectations(self, beta: Floats) -> Floats:
         """The first result of `backward`."""
@@ -119,7 +130,12 @@ class Elimination:
         return float(np.vdot(scores, beta[:, : self.q])), scores
 
     def extend(
-        self, found: Gradient, beta: Floats, covariance: Floats, curvature: bool, count: int = 1
+        self,
+        found: Gradient,
+        beta: Floats,
+        covariance: Bordered | Floats,
+        curvature: bool,
+        count: int = 1,
     ) -> Gradient:
         """The gradient with this level's parameters added, and ``cross`` summed in so many parents.
 
@@ -132,20 +148,11 @@ class Elimination:
                 if curvature
                 else found
             )
-        (penalty, scores), rows = self.penalty(beta), self.products.gram[:, :q]
-        own = rows[:, :, :q]
-        edge = rows[:, :, q:] - own @ self.gain  # Z' V^-1 X
-        by_parent_kind = DenseRows(
-            edge.reshape(-1, edge.shape[2]),
-            q * np.bincount(kinds.parents, minlength=len(covariance)),
-        )
-        w = (
-            own
-            - own @ self._inverse @ own
-            - by_parent_kind.times(covariance).reshape(edge.shape) @ edge.mT
-        )
-        w = (kinds.counts @ w.reshape(len(w), -1)).reshape(q, q) - scores[..., 0].T @ scores[..., 0]
-        w = w.reshape((effect.copies, effect.sites) * 2).trace(axis1=0, axis2=2)
+        (penalty, scores), edge = self.penalty(beta), self.edge
+        own, counts = self.products.gram[:, :q, :q], kinds.counts[:, None, None]
+        w = effect.paired(counts * (np.eye(q) - own @ self._inverse), own)
+        w -= effect.paired(counts * times_covariance(edge, covariance, kinds.parents), edge)
+        w -= scores.reshape(-1, effect.sites).T @ scores.reshape(-1, effect.sites)
         added, of_polynomial = effect.blocks.gradient(w.ravel())
         quadratic, gradient = found.quadratic + penalty, np.concatenate([found.gradient, added])
         if not curvature:
@@ -177,7 +184,6 @@ class FactoredBatch:
     ) -> None:
         self.matrices, self._effects = matrices, effects
         self.parts = [Factored(part, variances) for part in matrices.parts]
-        self._innermost = next(iter(matrices.kinds), None)
 
     def total(self, term: Callable[[Factored], T]) -> T:
         return reduce(add, map(term, self.parts))
@@ -186,12 +192,43 @@ class FactoredBatch:
     def steps(self) -> list[Elimination]:
         """One for each level of nesting, innermost first."""
         steps: list[Elimination] = []
-        for effect, kinds in zip(self._effects, self.matrices.kinds, strict=False):
-            steps.append(Elimination(self._above(steps), effect, kinds))
+        for level, kinds in enumerate(self.matrices.kinds):
+            effect = self._effects[level]
+            if steps:
+                last = steps[-1]
+                rows = by_parent(
+                    last.edge, last.kinds.parents, len(kinds.counts), last.kinds.siblings
+                )
+                sums = CrossProducts(rows, self.to_parents(level - 1, last.moment), last.logdet)
+            else:
+                sums = self.total(partial(Factored.cross_products, kinds=kinds, rows=effect.sites))
+            steps.append(Elimination(sums, effect, kinds))
         return steps
 
     def cross_products(self) -> CrossProducts:
-        return self._above(self.steps)
+        if not self.steps:
+            return self.total(Factored.cross_products)
+        last, views = self.steps[-1], self.matrices.layout.views
+        moment = self.to_parents(len(self.steps) - 1, last.moment)
+        return CrossProducts(self._gram(last.kinds.parents, views), moment, last.logdet)
+
+    def outermost(self) -> Floats:
+        """(K, k, k) A for an outermost cluster of each kind, without any effects of nesting."""
+        counts = self.steps[-1].kinds.counts
+        found = self._gram(np.arange(len(counts)), len(counts))
+        return np.divide(found, counts[:, None, None], out=found)
+
+    def _gram(self, into: Ints, count: int) -> Floats:
+        """The same summed over all clusters, each kind's ``into`` one of so many sums."""
+        nested, roots = 0, []
+        for level, step in enumerate(self.steps[::-1]):
+            into, nested = into[step.kinds.parents] if level else into, nested + step.q
+            roots.append((step.explained(nested) * np.sqrt(step.kinds.counts)[:, None, None], into))
+        own = into[self.steps[0].kinds.of]
+        out = self.total(lambda part: part.matrices.outer_gram(part.precision, nested, own, count))
+        for root, each in roots if nested else []:
+            out -= products_by_parent(root, root, each, count)
+        return out
 
     def to_parents(self, level: int, values: Floats) -> Floats:
         """Add up values of one level's clusters within the next level's, or within the groups."""
@@ -208,8 +245,10 @@ class FactoredBatch:
 
     def posteriors(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
         """`expectations`, each with its covariance."""
-        found = zip(self._by_kind(beta, covariance), self.matrices.kinds, strict=False)
-        return [*((own, kinds.for_each(x)) for (own, x), kinds in found), (beta, covariance)]
+        found = zip(self.expectations(beta), self._by_kind(covariance), strict=True)
+        return [
+            (own, x.kinds.for_each(x.dense()) if isinstance(x, Bordered) else x) for own, x in found
+        ]
 
     def quadratic(self, beta: Floats, covariance: Floats) -> float:
         """r' V^-1 r."""
@@ -218,48 +257,16 @@ class FactoredBatch:
         return self.total(lambda part: part.quadratic(found[0])[0]) + shared
 
     def gradient(self, beta: Floats, covariance: Floats, curvature: bool) -> Gradient:
-        posteriors = self._by_kind(beta, covariance)
-        found = self.total(lambda part: part.gradient(*posteriors[0], curvature, self._innermost))
+        betas, covariances = self.expectations(beta), self._by_kind(covariance)
+        found = self.total(lambda part: part.gradient(betas[0], covariances[0], curvature))
         for level, step in enumerate(self.steps):
-            (own, _), (above, given) = posteriors[level : level + 2]
-            found = step.extend(found, own, given, curvature, len(above))
+            own, above = betas[level : level + 2]
+            found = step.extend(found, own, covariances[level + 1], curvature, len(above))
         return found
 
-    def _by_kind(self, beta: Floats, covariance: Floats) -> list[tuple[Floats, Floats]]:
-        """`posteriors`, with one covariance for each kind of cluster."""
-        out = [(beta, covariance)]
-        for step, parents in zip(self.steps[::-1], self.matrices.parents[::-1], strict=True):
-            out.insert(0, step.backward(out[0][0][parents], out[0][1]))
+    def _by_kind(self, covariance: Floats) -> list[Bordered | Floats]:
+        """The covariances of `posteriors`, with one for each kind of cluster."""
+        out: list[Bordered | Floats] = [covariance]
+        for step in self.steps[::-1]:
+            out.insert(0, step.bordered(out[0]))
         return out
-
-    def _above(self, steps: list[Elimination]) -> CrossProducts:
-        """The sums of the level that follows these steps."""
-        if not steps:
-            return self.total(lambda part: part.cross_products(self._innermost))
-        step, above = steps[-1], self.matrices.kinds[len(steps) :]
-        gram = step.of_parents(len(above[0].counts) if above else self.matrices.layout.views)
-        return CrossProducts(gram, self.to_parents(len(steps) - 1, step.moment), step.logdet)
-
-
-@njit(cache=True, nogil=True)
-def _bordered(inverse: Floats, gain: Floats, covariance: Floats, parents: Ints) -> Floats:
-    """[[H^-1 + T P T', -T P], [-P T', P]] for each kind, with the P of its parent."""
-    count, q, k = gain.shape
-    out, edge, corner = np.empty((count, q + k, q + k)), np.empty((q, k)), np.empty((q, q))
-    for c in range(count):
-        own, given = out[c], covariance[parents[c]]
-        if q:
-            np.dot(gain[c], given, edge)
-            np.dot(edge, gain[c].T, corner)
-        for i in range(q):
-            for j in range(q):
-                own[i, j] = inverse[c, i, j] + corner[i, j]
-            for j in range(k):
-                own[i, q + j] = -edge[i, j]
-        for i in range(k):
-            for j in range(q):
-                own[q + i, j] = -edge[j, i]
-            target, source = own[q + i, q:], given[i]
-            for j in range(k):
-                target[j] = source[j]
-    return out

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.engine.effects import EffectBlocks
-from bayesmean.engine.kinds import Kinds
+from bayesmean.engine.kinds import Bordered, Kinds
 from bayesmean.engine.matrices import ModelMatrices
 from bayesmean.engine.sums import CrossProducts, Gradient
 from bayesmean.linalg.ragged import Ragged
@@ -17,7 +17,7 @@ class Factored:
     """Blocks with their covariances inverted at one theta.
 
     Wherever a method takes ``beta`` and ``covariance``, they are views of the posterior of all the
-    coefficients in a row. Given ``kinds``, the covariance is that of each kind of view.
+    coefficients in a row.
 
     Attributes:
         variances: those of its group.
@@ -34,17 +34,17 @@ class Factored:
         covariance.data[matrices.diagonal] += self.noise
         self.whitener, self.logdets = covariance.whitener()
         self.precision = self.whitener.T @ self.whitener
-        self._asked = NOT_ASKED, self.precision
+        self._asked: tuple[Bordered | Floats, Ragged] = NOT_ASKED, self.precision
         self.leftover, self.set_aside = NOT_ASKED, 0.0
         if rest := matrices.compression:
             self.logdets += rest.dropped * np.log(variances.sigma2) - rest.log_weight
             self.leftover = rest.squares / variances.sigma2
             self.set_aside = float(self.leftover.sum())
 
-    def cross_products(self, kinds: Kinds | None = None) -> CrossProducts:
-        """Given the kinds of the views, A is for one of each kind."""
-        matrices = self.matrices
-        gram = matrices.gram(self.precision, kinds)
+    def cross_products(self, kinds: Kinds | None = None, rows: int = 0) -> CrossProducts:
+        """Given the kinds of the views, A is for one of each kind, and has only its first rows."""
+        matrices, weights = self.matrices, self.precision
+        gram = matrices.strip(weights, kinds, rows) if kinds else matrices.gram(weights)
         moment = matrices.collect((self.precision @ matrices.y).data[:, None])
         logdet = float(self.logdets.dot(matrices.blocks.counts))
         return CrossProducts(gram, moment, logdet)
@@ -61,33 +61,29 @@ class Factored:
         # Where the noise is tiny, the whitener would magnify any asymmetry that rounding leaves.
         return (self.whitener @ fitted @ self.whitener.T).symmetrised()
 
-    def restricted(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
+    def restricted(self, covariance: Bordered | Floats) -> Ragged:
         """Q - Q X P X' Q: the precision of one curve given all the others."""
         if covariance is not self._asked[0]:  # EP asks for its cavities, and then for the gradient
-            fitted = self.matrices.of_mean(covariance, kinds)
+            fitted = self.matrices.of_mean(covariance)
             taken = (self.precision @ fitted @ self.precision).data
             self._asked = covariance, fitted.holding(self.precision.data - taken)
         return self._asked[1]
 
-    def shortfall(self, alpha: Ragged, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
+    def shortfall(self, alpha: Ragged, covariance: Bordered | Floats) -> Ragged:
         """W: what the model expects of alpha alpha', less what it is, for each block's curves."""
-        w = self.matrices.counted(self.restricted(covariance, kinds))
+        w = self.matrices.counted(self.restricted(covariance))
         return w.holding(w.data - (alpha @ alpha.T).data)
 
-    def gradient(
-        self, beta: Floats, covariance: Floats, curvature: bool, kinds: Kinds | None = None
-    ) -> Gradient:
+    def gradient(self, beta: Floats, covariance: Bordered | Floats, curvature: bool) -> Gradient:
         """In log sigma, in the curve effect's parameters, and in any groups' ratios."""
-        found = self._gradient(beta, covariance, curvature, kinds)
+        found = self._gradient(beta, covariance, curvature)
         if self._of_all.ratios is None:
             return found
         return found.through(self._of_all.jacobian(self.matrices.group), curvature)
 
-    def _gradient(
-        self, beta: Floats, covariance: Floats, curvature: bool, kinds: Kinds | None
-    ) -> Gradient:
+    def _gradient(self, beta: Floats, covariance: Bordered | Floats, curvature: bool) -> Gradient:
         matrices, (quadratic, alpha) = self.matrices, self.quadratic(beta)
-        w = self.shortfall(alpha, covariance, kinds).data
+        w = self.shortfall(alpha, covariance).data
         of_noise = 2 * w[matrices.diagonal].dot(self.noise)
         if rest := matrices.compression:
             of_noise += 2 * (rest.dropped @ matrices.blocks.counts - self.set_aside)

@@ -59,10 +59,11 @@ def _without_clusters(
     batch: FactoredBatch, beta: Floats, covariance: Floats, least: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each outermost cluster's A and score, how far it has moved beta, and I - P A."""
-    own, view = batch.steps[-1].reduced, batch.matrices.parents[-1]
-    scores = own.moment - own.gram @ beta[view]
-    rest = (1 + least) * np.eye(covariance.shape[1]) - covariance[view] @ own.gram
-    return own.gram, scores, np.linalg.solve(rest, covariance[view] @ scores), rest
+    step, view = batch.steps[-1], batch.matrices.parents[-1]
+    gram = step.kinds.for_each(batch.outermost())
+    scores = step.moment - gram @ beta[view]
+    rest = (1 + least) * np.eye(covariance.shape[1]) - covariance[view] @ gram
+    return gram, scores, np.linalg.solve(rest, covariance[view] @ scores), rest
 
 
 def _error(part: Factored, beta: Floats, covariance: Floats) -> float:

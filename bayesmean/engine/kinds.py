@@ -15,6 +15,7 @@ from bayesmean._types import Floats, Ints
 from bayesmean.data.batches import fingerprint
 from bayesmean.data.curves import offsets
 from bayesmean.engine.sums import by_parent, products_by_parent
+from bayesmean.linalg.rows import DenseRows
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,59 @@ class Kinds:
     def for_each(self, values: Floats) -> Floats:
         """(C, ...) from (K, ...)."""
         return values if len(values) == len(self.of) else values[self.of]
+
+
+@dataclass(frozen=True)
+class Bordered:
+    """The covariance of each kind's effect with all that remains, which is never written out.
+
+    Attributes:
+        strip: (K, q, w) the effect's own rows.
+        rest: the same for the kinds' parents or, past the outermost, (views, k, k).
+    """
+
+    strip: Floats
+    kinds: Kinds
+    rest: "Bordered | Floats"
+
+    def dense(self) -> Floats:
+        """(K, w, w)."""
+        (count, q, w), rest = self.strip.shape, self.rest
+        out = np.empty((count, w, w))
+        out[:, :q], out[:, q:, :q] = self.strip, self.strip[..., q:].mT
+        rest = rest.dense() if isinstance(rest, Bordered) else rest
+        out[:, q:, q:] = rest[self.kinds.parents] if len(rest) > 1 else rest
+        return out
+
+    def summed(self) -> tuple[Floats, Ints, Floats]:
+        """With Z the columns of any one level, X C X' is Z S X' + X S' Z' + X P X'.
+
+        Returns:
+            (K, q, w) S; the view of each kind; and P, which is for the last k columns.
+        """
+        out, q, view, rest = self.strip.copy(), self.strip.shape[1], self.kinds.parents, self.rest
+        out[..., :q] /= 2
+        if not isinstance(rest, Bordered):
+            return out, view, rest
+        above, views, outer = rest.summed()
+        out[..., q:] += above[view]
+        return out, views[view], outer
+
+
+def times_covariance(left: Floats, covariance: Bordered | Floats, which: Ints) -> Floats:
+    """Each (r, w) matrix times the covariance of the kind, or view, that sorted ``which`` says."""
+    if not left.size:
+        return left
+    if not isinstance(covariance, Bordered):
+        rows = left.shape[1] * np.bincount(which, minlength=len(covariance))
+        return (
+            DenseRows(left.reshape(-1, left.shape[2]), rows).times(covariance).reshape(left.shape)
+        )
+    strip, q = covariance.strip[which], covariance.strip.shape[1]
+    out, rest = left[..., :q] @ strip, left[..., q:]
+    out[..., :q] += rest @ strip[..., q:].mT
+    out[..., q:] += times_covariance(rest, covariance.rest, covariance.kinds.parents[which])
+    return np.asarray(out)
 
 
 @njit(cache=True, nogil=True)

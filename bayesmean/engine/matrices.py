@@ -15,12 +15,12 @@ from bayesmean.data.curves import entry_columns, offsets
 from bayesmean.engine.blocks import Blocks
 from bayesmean.engine.compression import Compression, compress
 from bayesmean.engine.effects import EffectDesign
-from bayesmean.engine.kinds import Kinds
+from bayesmean.engine.kinds import Bordered, Kinds
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.sums import by_parent
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged
-from bayesmean.linalg.rows import DenseRows, Rows
+from bayesmean.linalg.rows import DenseRows, PlacedRows, Rows
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,18 @@ class ModelMatrices:
         """(views,) numbers that are equal only for views that have the same blocks of these."""
         return np.where(np.bincount(self.view, minlength=views), np.arange(1.0, views + 1), 0.0)
 
-    def gram(self, weights: Ragged, kinds: Kinds | None = None) -> Floats:
-        """(views, k, k) the sum over curves of X' W X, for blocks W; or for a view of each kind."""
-        return self._of_kinds(kinds).gram(self.counted(weights))
+    def gram(self, weights: Ragged) -> Floats:
+        """(views, k, k) the sum over curves of X' W X, for blocks W."""
+        return self.rows.gram(self.counted(weights))
+
+    def strip(self, weights: Ragged, kinds: Kinds, q: int) -> Floats:
+        """(K, q, k) its first rows, for a view of each kind."""
+        z = (self.counted(weights) @ self._first(max(q, 1))).stacked()
+        return self._of_kinds(kinds).collect(z).mT[:, :q]
+
+    def outer_gram(self, weights: Ragged, nested: int, into: Ints, count: int) -> Floats:
+        """`gram` without the first columns, with each view added ``into`` one of so many."""
+        return self._outer(nested, into, count).gram(self.counted(weights))
 
     def least_squares(self) -> Floats:
         """`gram` for the weights that the readings have if they are independent."""
@@ -90,9 +99,17 @@ class ModelMatrices:
             (left @ Ragged(right, 0 * left.rows + c, left.columns).T).stacked()
         )
 
-    def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
+    def of_mean(self, covariance: Bordered | Floats) -> Ragged:
         """The blocks X P X', on average over their curves, for P in each view or kind of them."""
-        return self._of_kinds(kinds).blocks(covariance, self.sizes)
+        if not isinstance(covariance, Bordered):
+            return self.rows.blocks(covariance, self.sizes)
+        (strip, view, outer), kinds = covariance.summed(), covariance.kinds
+        rows = self._outer(strip.shape[2] - outer.shape[2], view[kinds.of], len(outer))
+        out = rows.blocks(outer, self.sizes)
+        if strip.size:
+            half = Ragged.split(self._of_kinds(kinds).times(2 * strip.mT), self.sizes)
+            out.data += (half @ self._first(strip.shape[1]).T).symmetrised().data
+        return out
 
     def counted(self, blocks: Ragged) -> Ragged:
         """Each (m, m) block times its number of curves."""
@@ -116,9 +133,23 @@ class ModelMatrices:
         multiplied = (of_entries.T * self._entry_multipliers).T
         return np.add.reduceat(multiplied, self._row_starts)
 
-    def _of_kinds(self, kinds: Kinds | None) -> Rows:
+    def _first(self, q: int) -> Ragged:
+        rows = self.rows.cells if isinstance(self.rows, PlacedRows) else self.rows
+        assert isinstance(rows, DenseRows)
+        return Ragged.split(rows.matrix[:, :q], self.sizes)
+
+    def _outer(self, nested: int, into: Ints, count: int) -> Rows:
+        """X without the columns of its clusters' effects, and with its views merged."""
+        if isinstance(rows := self.rows, PlacedRows):
+            runs = rows.runs[:, rows.runs[0, :, 1] >= nested] - np.array([0, nested, 0], np.uint32)
+            return PlacedRows(rows.cells, into[rows.view], runs.copy(), count, rows.size - nested)
+        assert isinstance(rows, DenseRows)
+        matrix = np.ascontiguousarray(rows.matrix[:, nested:])
+        return DenseRows(matrix, _per_view(into, rows.per_view, count))
+
+    def _of_kinds(self, kinds: Kinds) -> Rows:
         """X with a view for each kind. Any view that it has rows in is alone in its kind."""
-        if not kinds or len(kinds.examples) == len(kinds.of):
+        if len(kinds.examples) == len(kinds.of):
             return self.rows
         assert isinstance(self.rows, DenseRows)
         return replace(self.rows, per_view=self.rows.per_view[kinds.examples])
@@ -159,9 +190,16 @@ class CommonMatrices(ModelMatrices):
     def contents(self, views: int) -> Floats:
         return self.view_counts
 
-    def gram(self, weights: Ragged, kinds: Kinds | None = None) -> Floats:
-        counts = self.view_counts[kinds.examples] if kinds else self.view_counts
-        return np.asarray(counts[:, None, None] * (self._x.T @ weights.stacked() @ self._x))
+    def gram(self, weights: Ragged) -> Floats:
+        return self.outer_gram(weights, 0, np.arange(count := len(self.view_counts)), count)
+
+    def strip(self, weights: Ragged, kinds: Kinds, q: int) -> Floats:
+        one = self._x[:, :q].T @ weights.stacked() @ self._x
+        return np.asarray(self.view_counts[kinds.examples, None, None] * one)
+
+    def outer_gram(self, weights: Ragged, nested: int, into: Ints, count: int) -> Floats:
+        counts, x = np.bincount(into, self.view_counts, count), self._x[:, nested:]
+        return np.asarray(counts[:, None, None] * (x.T @ weights.stacked() @ x))
 
     def least_squares(self) -> Floats:
         return self.gram(Ragged.split(np.diag(1 / self.noise), self.sizes))
@@ -178,12 +216,17 @@ class CommonMatrices(ModelMatrices):
         sums = by_parent(by_column, self.column_view, len(self.view_counts), self.blocks.multiplier)
         return (sums.reshape(-1, len(right)) @ right).reshape(*sums.shape[:2], -1).mT
 
-    def of_mean(self, covariance: Floats, kinds: Kinds | None = None) -> Ragged:
-        counts = np.bincount(kinds.of, self.view_counts) if kinds else self.view_counts
-        average = (counts / counts.sum() @ covariance.reshape(len(counts), -1)).reshape(
-            covariance.shape[1:]
+    def of_mean(self, covariance: Bordered | Floats) -> Ragged:
+        x, shares = self._x, self.view_counts / self.view_counts.sum()
+        half: Floats = np.zeros((len(x), len(x)))
+        if isinstance(covariance, Bordered):
+            shares = np.bincount(covariance.kinds.of, shares)
+            strip, view, covariance = covariance.summed()
+            half = x[:, : strip.shape[1]] @ np.tensordot(shares, strip, 1) @ x.T
+            x, shares = x[:, -covariance.shape[1] :], np.bincount(view, shares, len(covariance))
+        return Ragged.split(
+            half + half.T + x @ np.tensordot(shares, covariance, 1) @ x.T, self.sizes
         )
-        return Ragged.split(self._x @ average @ self._x.T, self.sizes)
 
     def residuals(self, coefficients: Floats) -> Ragged:
         fitted = self._x @ coefficients[self.column_view, :, 0].T * self.blocks.multiplier

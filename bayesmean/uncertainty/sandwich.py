@@ -137,7 +137,7 @@ def _by_term(by_view: Floats, separate: bool) -> Floats:
 
 def _net(gain: Floats, scores: Floats) -> Floats:
     """(., k, c) the mean's scores, once a crossed factor has taken its share."""
-    return np.asarray(scores[:, len(gain) :] - gain.T @ scores[:, : len(gain)])
+    return scores[:, len(gain) :] - gain.T @ scores[:, : len(gain)] if len(gain) else scores
 
 
 def _sums(
@@ -148,7 +148,7 @@ def _sums(
         seen, expected = (_net(gain, _net(gain, x).mT) for x in (found.seen, found.expected))
         return _Sums(seen, expected, found.shares)
     step = batch.steps[-1]
-    kinds, gram, view = step.kinds, step.remaining, step.kinds.parents
+    kinds, gram, view = step.kinds, batch.outermost(), step.kinds.parents
     given = covariance[view] if len(covariance) > 1 else covariance
     rest = _net(gain, np.eye(given.shape[1])[None]) - _net(gain, gram) @ given
     scores = kinds.times(rest, step.moment - kinds.times(gram, beta[kinds.within])).mT
