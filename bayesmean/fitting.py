@@ -34,7 +34,7 @@ from bayesmean.model.effects import CurveEffect
 from bayesmean.model.families import FamilyName, family_named
 from bayesmean.results.fit import Fit
 from bayesmean.results.record import Record
-from bayesmean.signals.solve import estimate_signals, grid_of
+from bayesmean.signals.solve import long_signals
 from bayesmean.storage.saved import Saved
 
 
@@ -196,8 +196,8 @@ def _solve(
     def solve(problem: Problem) -> tuple[Solution, Likelihood | None]:
         if problem.model.family.link != "identity":
             return estimate_marginal(problem, lam, schema.weight_mean), None
-        if grid := grid_of(problem, lam, state_space):
-            return estimate_signals(problem, grid, lam), None
+        if found := long_signals(problem, lam, state_space):
+            return found, None
         return estimate(problem, lam, state_space)
 
     with _naming_causes(problem, schema, lam):

@@ -6,20 +6,24 @@ is standard normal. It is also the standardised error of predicting that reading
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
 
 from bayesmean._types import Floats
+from bayesmean.curves.long import LongCurves, Members
+from bayesmean.curves.probe import Probe
 from bayesmean.curves.state import State
 from bayesmean.data.curves import Curves, Panel, Part, entry_columns, offsets, ranges
+from bayesmean.data.frame import ModelFrame
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.solution import Solution
 from bayesmean.linalg.ragged import Ragged, quadratic_form
 from bayesmean.model.mean import Query
+from bayesmean.signals.solution import SignalSolution
 
 _LEAST_SHARE = 1e-9  # below this a reading is fitted exactly, and the rest is rounding
 _MOST_ENTRIES = 4_000_000  # of the mean's rows, held at a time
@@ -69,6 +73,8 @@ def residuals_of(kept: Kept) -> Residuals:
     solution, frame = kept.solution, kept.frame
     if solution.model.independent:
         return independent(solution, frame.curves())
+    if isinstance(solution, SignalSolution):
+        return _of_long_signals(solution, frame)
     state = State.all_of(solution, solution)[0].with_crossed(kept.likelihood)
     out, starts = np.empty((5, frame.size)), offsets(frame.sizes)
 
@@ -82,6 +88,20 @@ def residuals_of(kept: Kept) -> Residuals:
 
     kept.each_curve().laid_out(solution.layout).map(fill).gather()
     return Residuals(out[0], out[1], out[2], out[3], out[4].clip(_LEAST_SHARE))
+
+
+def _of_long_signals(solution: SignalSolution, frame: ModelFrame) -> Residuals:
+    """Under one V for all times, which is what they check."""
+    members = Members.of(solution, frame, everyone := np.arange(frame.n))
+    found = LongCurves(replace(solution, volatility=1 + 0 * solution.volatility), members)
+    asked = Probe(found.t[:, None]), 0, everyone, members.loadings
+    mean, shared, fitted, variance = (
+        x[found.at]
+        for x in (found.mean, found.shared, found.estimates(*asked), found.variances(*asked))
+    )
+    noise = solution.variances.sigma2 / members.curves.design.weight
+    share = (1 - variance / noise).clip(_LEAST_SHARE)
+    return Residuals(mean, shared, members.curves.y - fitted, noise, share)
 
 
 def of_part(state: State, part: Factored, beta: Floats, covariance: Floats) -> Floats:

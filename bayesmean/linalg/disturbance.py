@@ -5,7 +5,7 @@ with infinite noise reads nothing, and serves to ask for z_j' x. What is unknown
 as regressors, as in de Jong's augmented filter (Durbin and Koopman, 2012, sections 4.5 and 5.7).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from numba import njit
 from scipy.linalg import LinAlgError, qr
 
 from bayesmean._runtime import tick
-from bayesmean._types import Floats, Ints
+from bayesmean._types import Bools, Floats, Ints
 
 _NEGLIGIBLE = 1e-150  # below which numbers are dropped, since denormal ones are slow
 _RUN = 16
@@ -28,6 +28,10 @@ class System:
     shocks: Floats
     loadings: Floats
     noise: Floats
+
+    def without(self, gaps: Bools) -> "System":
+        """With nothing read at these steps."""
+        return replace(self, noise=np.where(gaps, np.inf, self.noise))
 
 
 class Filter:

@@ -18,6 +18,7 @@ from bayesmean.latent.options import propagated
 from bayesmean.latent.subjects import Subjects
 from bayesmean.model.effects import CurveEffect
 from bayesmean.results.estimand import Estimand
+from bayesmean.signals.solution import SignalSolution
 from bayesmean.storage.saved import Saved
 from bayesmean.uncertainty.distributions import Estimator
 
@@ -85,6 +86,13 @@ class Record:
         """Whether the answers are the exact fit's, and not from draws."""
         return self.estimand.estimator is self.solution
 
+    @property
+    def long(self) -> SignalSolution | None:
+        """The solution, if it answers for single curves in state space."""
+        found = self.solution
+        here = self.exact and isinstance(self.frame, ModelFrame)
+        return found if here and isinstance(found, SignalSolution) else None
+
     def whole(self, purpose: str) -> ModelFrame:
         """All the readings, which a fit of Dask data does not have."""
         return whole(self.frame, purpose)
@@ -133,7 +141,8 @@ class Record:
 
     def noise_variance(self, t: Floats) -> Floats:
         """(q,) at (q, d) points, in units of y², averaged over the states."""
-        level = np.mean([state.variances.sigma2 for state in self.states()]) * self.scale**2
+        each = [self.long] if self.long else self.states()
+        level = np.mean([own.variances.sigma2 for own in each]) * self.scale**2
         return np.asarray(level * self.noise_shape(t))
 
     def noise_shape(self, t: Floats) -> Floats:

@@ -1,28 +1,26 @@
-"""The sandwich P (M + S) P for the error of the groups' means.
+"""The sandwich P (M + S) P for the error of the mean.
 
-Each of n curves has a leverage of at most 1 / n, so M is their scatter with the weight
-(1 - 1 / n)^3, and the model's A with the rest. The scatter's part comes from smoothing each
-deviation. P S P is the slope of P in the log of the prior's variance, and P A P is P less that.
+M is the scatter of the independent units' scores, and the model's A for what their leverage hides.
+The scatter's part comes from smoothing each score. P S P is the slope of P in the log of the
+prior's variance, and P A P is P less that.
 """
 
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.model.mean import Query
-from bayesmean.signals.means import Means
-from bayesmean.signals.posterior import (
-    WIDER,
-    SignalPosterior,
-    everywhere,
-    independent,
-    squared,
-    widened,
-)
+from bayesmean.signals.means import Choice, Means
+from bayesmean.signals.posterior import SignalPosterior, Smoother, independent, scaled, squared
+from bayesmean.signals.readings import Signals
 from bayesmean.signals.timeline import Prior
-from bayesmean.uncertainty.sandwich import FEWEST_UNITS
+
+_WIDER = 0.01  # the step in the prior's variance over which a slope is taken
+_EXACT = 1e-9  # the multiple of a series' error that stands for none
+
+Nodes = Sequence[tuple[Prior, ...]]
 
 
 @dataclass(frozen=True)
@@ -30,77 +28,131 @@ class SignalError:
     """The estimate with the covariance of its error, averaged over priors.
 
     Attributes:
-        dispersion: (G,) how much each group's curves vary, as a multiple of the model's.
-        sampling: (G,) the variance that they give its estimate, on average over the curve.
+        dispersion: (S,) how much each series' units vary, as a multiple of the model's.
+        sampling: (S,) the variance that they give its estimate, on average over the curve.
         common: the correlation of the groups' wiggles, whose bias then cancels in a contrast.
+        likely: (lams + 1,) the multiple of each tau^2 that holds between the readings. It is under
+            one where the risk, which speaks only of the readings, has raised tau.
     """
 
     posterior: SignalPosterior
-    nodes: tuple[Prior, ...]
+    nodes: Nodes
     dispersion: Floats
     sampling: Floats
     common: float
+    likely: Floats
 
     @staticmethod
-    def of(posterior: SignalPosterior, centre: Means, nodes: tuple[Prior, ...]) -> "SignalError":
-        """``centre`` is the fit under the prior in the middle of the nodes."""
-        signals = posterior.signals
-        seen, modelled = everywhere(posterior)[0].parts([centre.prior], False)[1:3]
-        dispersion = dispersion_of(signals.counts, seen, modelled)
-        sampling = blended(signals.counts, dispersion, seen, modelled).mean(axis=1)
-        common = _common_shape(centre) if len(signals.counts) > 1 else 0.0
-        return SignalError(posterior, nodes, dispersion, sampling, common)
+    def of(posterior: SignalPosterior, chosen: list[Choice], nodes: Nodes) -> "SignalError":
+        centre = (*(x.centre.prior for x in chosen), posterior.priors[-1])
+        likely = np.array([(x.likely or x.fit).prior.tau2 / x.fit.prior.tau2 for x in chosen] + [1])
+        signals, (smoother, at) = posterior.signals, posterior.everywhere()
+        _, scores, modelled, _ = _parts(smoother, signals, [centre], False)
+        seen, trust = (
+            np.array([squared(x[:, 0], False) for x in scores]),
+            signals.trust(signals.t[at]),
+        )
+        dispersion = dispersion_of(trust, seen, modelled)
+        sampling = blended(trust, dispersion, seen, modelled).mean(axis=1)
+        common = _common_shape(chosen[0].centre)
+        return SignalError(posterior, nodes, dispersion, sampling, common, likely)
 
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
-        (smoother, loadings), used = self.posterior.smoother(query), query.loadings.any(axis=0)
-        estimate = self.posterior.moments(query)[0]
-        moved, seen, modelled, bias = smoother.parts(self.nodes or [self.posterior.prior], joint)
+        posterior, signals = self.posterior, self.posterior.signals
+        (smoother, loadings, used), nodes = (
+            posterior.smoother(query),
+            self.nodes or [posterior.priors],
+        )
+        estimate = posterior.moments(query)[0]
+        moved, scores, modelled, bias = _parts(smoother, signals, nodes, joint)
+        if (excess := 1 - self.likely[signals.lam[used]]).any():
+            exact = replace(posterior, signals=replace(signals, shares=_EXACT * signals.shares))
+            bias -= (exact.smoother(query)[0].posterior(nodes, joint)[1].T * excess).T
         shifts = np.tensordot(loadings, moved, 1).reshape(len(estimate), -1) - estimate[:, None]
-        meat = blended(self.posterior.signals.counts[used], self.dispersion[used], seen, modelled)
-        spread = independent(loadings, meat + (1 - self.common) * bias)
+        of_scores, of_model = np.sqrt(signals.trust(query.t[:, 0], used))
+        for own, weight in zip(scores, of_scores, strict=True):
+            own *= weight[:, None, None] / np.sqrt(len(nodes))
+        weights = of_model[:, None] * of_model[..., None] if joint else of_model**2
+        common = self.common * (signals.lam[used] == 0)
+        apart = ((weights * modelled).T * self.dispersion[used] + bias.T * (1 - common)).T
+        spread = _with_scatter(loadings, apart, scores, [signals.units[s] for s in used], joint)
         spread += squared(shifts / np.sqrt(shifts.shape[1]), joint)
-        if self.common and used.any():
-            spread += self.common * _shared(loadings, bias)
+        if common.any():
+            along = np.sqrt(common) * signals.mixing[used].sum(axis=1)
+            spread += _shared((loadings * along)[:, common > 0], bias[common > 0])
         return estimate, spread
 
 
-def dispersion_of(counts: Floats, seen: Floats, modelled: Floats) -> Floats:
-    """(G,) the variances that the scatter shows over the model's, on average over q times."""
+def _parts(
+    smoother: Smoother, signals: Signals, nodes: Nodes, joint: bool
+) -> tuple[Floats, list[Floats], Floats, Floats]:
+    """The (S, q, nodes) smoothed values, each one's (q, nodes, k) smoothed scores, P A P, P S P."""
+    smoothed, spread = smoother.posterior(nodes, joint, signals.columns)
+    bias = (smoother.posterior([scaled(x, 1 + _WIDER) for x in nodes], joint)[1] - spread) / _WIDER
+    values = np.reshape([x[..., 0] for x in smoothed], (*spread.shape[:2], len(nodes)))
+    return values, [x[..., 1:] for x in smoothed], spread - bias, bias
+
+
+def _with_scatter(
+    loadings: Floats, spread: Floats, scores: list[Floats], units: list[Ints], joint: bool
+) -> Floats:
+    """`independent`, with the outer products of each unit's scores summed over the series."""
+    numbers = np.unique(np.concatenate([np.zeros(0, np.int64), *units]))
+    if len(numbers) == sum(map(len, units)):
+        for own, x in zip(spread, scores, strict=True):
+            own += squared(x.reshape(len(x), -1), joint)
+        return independent(loadings, spread)
+    out, q = independent(loadings, spread), spread.shape[1]
+    for node in range(scores[0].shape[1]):
+        each = np.zeros((len(scores), q, len(numbers)))
+        for own, x, at in zip(each, scores, units, strict=True):
+            own[:, numbers.searchsorted(at)] = x[:, node]
+        out += squared(np.tensordot(loadings, each, 1).reshape(-1, len(numbers)), joint)
+    return out
+
+
+def dispersion_of(trust: Floats, seen: Floats, modelled: Floats) -> Floats:
+    """(S,) the variances that the scatter shows over the model's, on average over q times."""
     # Where curves have no noise at all, the model's variance can be lost in rounding.
     ratios = np.divide(seen, modelled, out=np.ones_like(seen), where=modelled > 0)
-    return np.where(counts >= FEWEST_UNITS, ratios.mean(axis=1), 1.0)
+    return np.asarray(
+        ((trust[0] * ratios).sum(axis=1) + 1e-9) / ((1 - trust[1]).sum(axis=1) + 1e-9)
+    )
 
 
-def blended(counts: Floats, dispersion: Floats, seen: Floats, modelled: Floats) -> Floats:
-    """Both kinds of (G, ...) variances, weighed as in M."""
-    weight = (1 - 1 / counts) ** 3 * (counts >= FEWEST_UNITS)
-    return np.asarray((weight * seen.T + (1 - weight) * dispersion * modelled.T).T)
+def blended(trust: Floats, dispersion: Floats, seen: Floats, modelled: Floats) -> Floats:
+    """Both kinds of (S, q) variances, weighed as in M."""
+    return np.asarray(trust[0] * seen + trust[1] * dispersion[:, None] * modelled)
 
 
 def _common_shape(fit: Means) -> float:
-    """By moments, from the group that is least like the others.
+    """The correlation of the groups' wiggles by moments, from the series that is least like them.
 
     A smoothed series' squared length in prior sds is the slope of its quadratic form in the log of
     the prior's variance.
     """
-    timeline, signals, shares = fit.timeline, fit.timeline.signals, []
-    filters = cache(lambda n: [timeline.regression(x, n) for x in (fit.prior, widened(fit.prior))])
-    groups, overall = len(signals.counts), signals.means.mean(axis=0)
-    for mean, own, n in zip(signals.means, signals.deviations, signals.counts, strict=True):
-        series = timeline.series(np.column_stack([mean - overall, own]))
-        here, wider = (
-            (x.whitened(x.filter.innovations(series)) ** 2).sum(axis=0) for x in filters(n)
-        )
-        lengths = (here - wider) / WIDER
-        noise = lengths[1:].sum() / max(n - 1, 1)
-        seen = lengths[0] - noise * ((1 - 2 / groups) / n + (1 / signals.counts).sum() / groups**2)
-        apart = sum(x.sum() for x in fit.traces(filters(n)[0])) - noise / n
-        shares.append(seen / max((1 - 1 / groups) * apart, 1e-12))
-    return float(1 - np.clip(max(shares), 0, 1))
+    timeline, signals, shares = fit.timeline, fit.signals, [0.0]
+    along, groups = signals.mixing.sum(axis=1), len(signals.lam)
+    overall, own = along @ signals.values / groups, along**2 / groups
+    for kind in np.unique(signals.kind[own < 1 - 1e-6]):
+        filters = [
+            timeline.regression(x, kind) for x in (fit.prior, *scaled([fit.prior], 1 + _WIDER))
+        ]
+        wiggles = sum(x.sum() for x in map(np.asarray, fit.traces(filters[0])))
+        for s in np.flatnonzero((signals.kind == kind) & (own < 1 - 1e-6)):
+            y = timeline.spread_out(
+                np.column_stack([signals.values[s] - along[s] * overall, signals.scores[s]])
+            )
+            here, wider = ((x.whitened(x.filter.innovations(y)) ** 2).sum(axis=0) for x in filters)
+            lengths = (here - wider) / _WIDER
+            noise, others = lengths[1:].sum(), own @ signals.shares[:, 0] / signals.shares[s, 0]
+            seen = lengths[0] - noise * (1 - own[s] * (2 - others))
+            shares.append(seen / max((1 - own[s]) * (wiggles - noise), 1e-12))
+    return float(1 - min(max(shares), 1)) * (groups > 1)
 
 
 def _shared(loadings: Floats, spread: Floats) -> Floats:
-    """The same for groups that are perfectly correlated."""
+    """The same as `independent`, for series that are perfectly correlated."""
     sd = np.sqrt((spread if spread.ndim == 2 else spread.diagonal(0, 1, 2)).clip(1e-300))
     root = (loadings @ sd).reshape(-1, 1)
     if spread.ndim == 2:

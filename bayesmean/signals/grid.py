@@ -1,108 +1,100 @@
-"""Curves laid on one grid, with their few gaps filled by the EM algorithm.
+"""Curves laid on one grid, where the model at each time has the same design matrices."""
 
-A gap gets the reading that its curve's other readings predict. At the fixed point the column means
-are those of generalised least squares.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.data.curves import offsets
-from bayesmean.engine.blocks import Blocks, gram_root
-from bayesmean.linalg.disturbance import Regression
-from bayesmean.model.hyperparameters import Variances
+from bayesmean.engine.blocks import Blocks
 from bayesmean.model.kernels import TIE
-from bayesmean.signals.processes import of_a_curve, polynomial_root, with_polynomial
-from bayesmean.signals.readings import Signals
+from bayesmean.model.model import Model
 
-#: The largest shares of all readings, and of a group's at one time, that may be missing. Each
-#: round leaves up to the second share of an error.
-MOST_MISSING, _MOST_AT_ONCE = 0.05, 0.25
-_ROUNDS = 6
-
-Columns = tuple[Floats, Floats]
+LEAST_READ = 0.5  # of the cells of a grid
+_TYPICAL = 6  # curves whose gaps stand for those of all
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Standardised readings at m sorted times, each with its precision.
+    """Standardised readings at m sorted times, in the k columns of some `Blocks`.
 
     Attributes:
-        groups: each one's (m, k) columns, with NaN in the gaps, and their (k,) multipliers.
+        weight: (m,) the precision of a reading at each time.
+        y: (m, k) with NaN in the gaps.
+        loadings: (k, J) those of one curve of each column's block.
+        units: (k, levels) each column's unit at each of `Model.shared`, numbered from zero.
     """
 
     t: Floats
     weight: Floats
-    groups: list[Columns]
+    y: Floats
+    multiplier: Floats
+    loadings: Floats
+    units: Ints
 
     @staticmethod
-    def of(pieces: list[Blocks], groups: int) -> "Grid | None":
-        """None unless each curve lies in one group, and has nearly all the times and no repeat."""
-        times = np.unique(np.concatenate([blocks.design.t[:, 0] for blocks in pieces]))
-        t = times[np.diff(times, prepend=-np.inf) > TIE]
-        if max(blocks.sizes.max() for blocks in pieces) < len(t) * (1 - _MOST_AT_ONCE):
+    def of(blocks: Blocks, model: Model) -> "Grid | None":
+        """None if the grid is mostly empty, if a curve repeats a time or changes its group or a
+        covariate, or if curves differ in their weights."""
+        design, starts = blocks.design, offsets(blocks.sizes)[:-1]
+        t = distinct(design.t[:, 0])
+        at, weight = t.searchsorted(design.t[:, 0], "right") - 1, np.empty(len(t))
+        weight[at], first = design.weight, starts.repeat(blocks.sizes)
+        steady = (design.group == design.group[first]).all() and (design.x == design.x[first]).all()
+        full = blocks.counts @ blocks.sizes >= LEAST_READ * blocks.counts.sum() * len(t)
+        if not (steady and full) or np.abs(weight[at] / design.weight - 1).max() > TIE:
             return None
-        weight = np.zeros(len(t))
-        found: list[list[Columns]] = [[] for _ in range(groups)]
-        for blocks in pieces:
-            multipliers = np.split(blocks.multiplier, offsets(blocks.widths)[1:-1])
-            for (design, y), multiplier in zip(blocks.each(), multipliers, strict=True):
-                at = t.searchsorted(design.t[:, 0], "right") - 1
-                other = (weight[at] > 0) & (np.abs(weight[at] / design.weight - 1) > TIE)
-                if np.ptp(design.group) or other.any() or np.bincount(at).max() > 1:
-                    return None
-                columns = np.full((len(t), y.shape[1]), np.nan)
-                columns[at], weight[at] = y, design.weight
-                found[design.group[0]].append((columns, multiplier))
-        joined = [(np.hstack([y for y, _ in own]), np.hstack([x for _, x in own])) for own in found]
-        grid = Grid(t, weight, joined)
-        read = grid.shares_read()
-        return grid if 1 - read.min() <= _MOST_AT_ONCE and 1 - read.mean() <= MOST_MISSING else None
-
-    def shares_read(self) -> Floats:
-        """(G, m) the share of each group's curves that have a reading."""
-        return np.array([1 - np.isnan(y) @ x**2 / (x @ x) for y, x in self.groups])
-
-    def signals(self, variances: Variances | None = None) -> tuple[Signals, float]:
-        """With what the gaps add to the deviance. Without variances they get the column means."""
-        counts, means, deviations, added = [], [], [], 0.0
-        for y, multiplier in self.groups:
-            missing, count = np.isnan(y), float(np.rint(multiplier @ multiplier))
-            mean = np.where(missing, 0, y) @ multiplier / (~missing @ multiplier**2)
-            own = np.where(missing, 0, y - mean[:, None] * multiplier)
-            gaps = list(self._gaps(missing, variances)) if variances and missing.any() else []
-            for _ in range(_ROUNDS if gaps else 0):
-                for columns, at, found, _ in gaps:
-                    own[np.ix_(at, columns)] = 0.0
-                    own[np.ix_(at, columns)] = found.expectations(own[:, columns], at)
-                step = own @ multiplier / count
-                mean, own = mean + step, own - step[:, None] * multiplier
-            added += sum(
-                more * float((multiplier[columns] ** 2).sum()) for columns, _, _, more in gaps
+        y, columns = np.full((len(t), len(blocks.multiplier)), np.nan), offsets(blocks.widths)
+        pieces = (
+            np.split(at, starts[1:]),
+            np.split(blocks.y, offsets(blocks.sizes * blocks.widths)[1:-1]),
+        )
+        for b, (rows, values) in enumerate(zip(*pieces, strict=True)):
+            y[rows, columns[b] : columns[b + 1]] = values.reshape(len(rows), -1)
+        if np.isfinite(y).sum() < len(blocks.y):
+            return None
+        block = np.arange(len(starts)).repeat(blocks.widths)
+        units = np.zeros((len(block), len(model.levels)), dtype=np.int64)
+        if model.levels and blocks.units:
+            numbers = [*blocks.units.clusters.T]
+            numbers += [numbers[-1] * model.mean.groups + blocks.groups] * model.by_condition
+            units[:] = np.transpose(
+                [np.unique(x[block], return_inverse=True)[1] for x in numbers[::-1]]
             )
-            counts.append(count)
-            means.append(mean)
-            deviations.append(
-                gram_root(own @ own.T).T.copy() if len(multiplier) > 1.5 * len(y) else own
-            )
-        rest = tuple(deviations), self.shares_read(), np.ones((2, len(self.t)))
-        return Signals(self.t, self.weight, np.array(counts), np.array(means), *rest), added
+        loadings = model.mean.loadings(design[starts])[block]
+        return Grid(t, weight, y, blocks.multiplier, loadings, units)
 
-    def _gaps(
-        self, missing: Bools, variances: Variances
-    ) -> Iterator[tuple[Ints, Ints, Regression, float]]:
-        """For each pattern: its columns, its gaps, its filter, and -2 log density of its fill."""
-        system = of_a_curve(variances.curve, self.t, variances.sigma2 / self.weight)
-        polynomial = polynomial_root(variances.curve, self.t)
-        patterns: dict[bytes, list[int]] = {}
-        for column in np.flatnonzero(missing.any(axis=0)):
-            patterns.setdefault(missing[:, column].tobytes(), []).append(int(column))
-        whole = with_polynomial(system, polynomial).logdet
-        for columns in patterns.values():
-            gaps = missing[:, columns[0]]
-            own = replace(system, noise=np.where(gaps, np.inf, system.noise))
-            at, found = np.flatnonzero(gaps), with_polynomial(own, polynomial)
-            yield np.array(columns), at, found, whole - found.logdet + len(at) * np.log(2 * np.pi)
+    @cached_property
+    def rows(self) -> Floats:
+        """(k, J) X."""
+        return self.loadings * self.multiplier[:, None]
+
+    @cached_property
+    def members(self) -> list[csr_array]:
+        """(units, k) Z' for each level."""
+        return [csr_array((self.multiplier, (x, np.arange(len(x))))) for x in self.units.T]
+
+    @cached_property
+    def read(self) -> Floats:
+        """(m,) the share of the curves that have a reading."""
+        counts = self.multiplier**2
+        return np.asarray(1 - np.isnan(self.y) @ counts / counts.sum())
+
+    @cached_property
+    def typical(self) -> Bools:
+        """(., m) the gaps of a few curves, at even quantiles of their number; none without gaps."""
+        missing = np.isnan(self.y.T)
+        order = np.lexsort([missing @ self.t, missing.sum(axis=1)])
+        counts = np.cumsum(self.multiplier[order] ** 2)
+        at = counts.searchsorted(
+            (np.arange(_TYPICAL * missing.any()) + 0.5) / _TYPICAL * counts[-1]
+        )
+        return np.asarray(missing[order[at]])
+
+
+def distinct(t: Floats) -> Floats:
+    """The sorted times, with the first of any that tie."""
+    times = np.unique(t)
+    return times[np.diff(times, prepend=-np.inf) > TIE]

@@ -1,5 +1,6 @@
 """The model's processes as states that take exact steps: integrated and damped white noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from bayesmean._types import Floats, Ints
 from bayesmean.linalg.disturbance import Regression, System
 from bayesmean.linalg.ragged import square_root
 from bayesmean.model.effects import EffectCovariance, Matern, features_of
+from bayesmean.model.hyperparameters import Variances
 
 
 def taylor(steps: Floats, powers: Ints) -> Floats:
@@ -55,16 +57,22 @@ class Wiener:
         return np.asarray(whole - np.einsum("kjc,kjc->j", taken, taken))
 
 
-def materns(effect: EffectCovariance, steps: Floats) -> tuple[Floats, Floats, Floats]:
-    """The transitions, shocks and (d,) loadings of an effect's processes, from equilibrium."""
-    sizes = [
-        int(process.nu + 0.5) for process, _ in effect.processes if isinstance(process, Matern)
+def effects_of(variances: Variances) -> tuple[EffectCovariance, ...]:
+    """Each level's, from the curves' outwards. They have one form."""
+    return variances.curve, *variances.shared
+
+
+def materns(effects: Sequence[EffectCovariance], steps: Floats) -> tuple[Floats, Floats, Floats]:
+    """The transitions, shocks and (d,) loadings of some effects' processes, from equilibrium."""
+    processes = [
+        (x.nu, own) for each in effects for x, own in each.processes if isinstance(x, Matern)
     ]
+    sizes = [int(nu + 0.5) for nu, _ in processes]
     transitions, shocks = np.zeros((2, len(steps), sum(sizes), sum(sizes)))
     loadings, first = np.zeros(sum(sizes)), 0
     # An even grid has a few distinct steps, which differ by rounding.
     distinct, where = np.unique(steps, return_inverse=True)
-    for size, (_, (log_sd, log_length)) in zip(sizes, effect.processes, strict=True):
+    for size, (_, (log_sd, log_length)) in zip(sizes, processes, strict=True):
         x, powers = distinct * np.sqrt(2 * size - 1) / np.exp(log_length), np.arange(size)[::-1]
         both, own = powers[:, None] + powers, slice(first, first + size)
         steady = comb(both, powers) / 2.0**both
@@ -76,15 +84,23 @@ def materns(effect: EffectCovariance, steps: Floats) -> tuple[Floats, Floats, Fl
     return transitions, shocks, loadings
 
 
-def polynomial_root(effect: EffectCovariance, t: Floats) -> Floats:
-    """(m, q) an effect's random polynomial as a map of standard normals."""
-    features = features_of(effect.effect, t[:, None], effect.space)
-    return np.asarray(features @ square_root(effect.polynomial))
+def coefficient_root(effects: Sequence[EffectCovariance], shares: Floats) -> Floats:
+    """(q, q) of the polynomial in a sum of effects of one form, with such multiples of variance."""
+    return square_root(np.tensordot(shares, [x.polynomial for x in effects], 1))
 
 
-def of_a_curve(effect: EffectCovariance, t: Floats, noise: Floats) -> System:
-    """One curve's processes at sorted times, read with noise of these variances."""
-    transitions, shocks, loadings = materns(effect, np.diff(t, prepend=t[0]))
+def polynomial_root(effects: Sequence[EffectCovariance], shares: Floats, t: Floats) -> Floats:
+    """(m, q) that polynomial as a map of standard normals."""
+    features = features_of(effects[0].effect, t[:, None], effects[0].space)
+    return np.asarray(features @ coefficient_root(effects, shares))
+
+
+def of_a_curve(
+    effects: Sequence[EffectCovariance], shares: Floats, t: Floats, noise: Floats
+) -> System:
+    """The processes of such a sum at sorted times, read with noise of these variances."""
+    transitions, shocks, loadings = materns(effects, np.diff(t, prepend=t[0]))
+    shocks *= shares.repeat(len(loadings) // len(shares))
     return System(transitions, shocks, np.tile(loadings, (len(t), 1)), noise)
 
 

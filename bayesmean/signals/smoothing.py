@@ -14,17 +14,17 @@ from bayesmean.estimation.roughest import raise_asked
 from bayesmean.estimation.smoothing import UNNEEDED, apart
 from bayesmean.estimation.solution import Node
 from bayesmean.estimation.spectrum import Profile
+from bayesmean.model.adaptation import Lattice
 from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters
-from bayesmean.signals.means import Adaptive, Means
-from bayesmean.signals.risk import beside_the_means, risk_beside_the_means
+from bayesmean.signals.means import Adaptive, Choice, Means
+from bayesmean.signals.risk import beside_the_series, risk_beside_the_series
 from bayesmean.uncertainty.nodes import nodes
 
 _BEYOND = 2.5  # in log tau, past which a fit is as good as the polynomial, or the column means
 _RAISES = np.arange(0, 4, 0.5)  # in log tau, among which each group may choose
 
 
-def smoothed(plain: Means, hyper: Hyperparameters) -> tuple[Means, Means, list[Node]]:
-    """The fitted prior, the one in the middle of their posterior, and nodes for that."""
+def smoothed(plain: Means, hyper: Hyperparameters) -> Choice:
     profile = _Tabulated.of(plain)
     median, sd = profile.posterior(2 * (profile.origin - np.log(hyper.parameters[0].scale)))
     fit, centre = (
@@ -41,11 +41,11 @@ def smoothed(plain: Means, hyper: Hyperparameters) -> tuple[Means, Means, list[N
                 fit = centre = centre.with_prior(centre.log_tau + step)
                 others = [(log_tau + step, own) for log_tau, own in others]
     if fit is not centre:
-        own, other = beside_the_means(fit), beside_the_means(centre)
+        own, other = beside_the_series(fit), beside_the_series(centre)
         fit = centre if apart(own[0] - other[0], other[2]) else fit
-    if safe := safer(fit, risk_beside_the_means(fit.posterior)):
-        return safe, safe, [(safe.log_tau, (safe.adaptation,))]
-    return fit, centre, others
+    if safe := safer(fit, risk_beside_the_series(fit.posterior)):
+        return Choice(safe, safe, [safe.node], fit)
+    return Choice(fit, centre, others)
 
 
 def loose(plain: Means) -> Floats:
@@ -54,12 +54,13 @@ def loose(plain: Means) -> Floats:
 
 
 def _adapted(plain: Means, likely: Floats) -> Found[Means] | None:
-    signals, space = plain.timeline.signals, plain.timeline.variances.curve.space
-    search_from = partial(adapt, partial(Adaptive, plain), space, signals.lattice, likely)
+    signals, space = plain.signals, plain.timeline.variances.curve.space
+    lattice = Lattice.among(signals.t[:, None], space.periodic)
+    search_from = partial(adapt, partial(Adaptive, plain, lattice), space, lattice, likely)
     found = search_from(None)
     if not found or found[0].step:
         return found
-    missed = misfits(*beside_the_means(found[1].result.fit))
+    missed = misfits(*beside_the_series(found[1].result.fit))
     return restarted(found, signals.t[missed, None], float(loose(plain)[0]), search_from)
 
 
@@ -68,11 +69,10 @@ def _walled(node: Node, centre: Means) -> Node:
 
     The likelihood has a wall there, which Laplace's method does not see.
     """
-    (log_tau, (own,)), signals = node, centre.timeline.signals
+    (log_tau, (own,)), signals = node, centre.signals
     assert own
     assert centre.adaptation
-    noise = np.mean([np.sum(np.diff(x, axis=0) ** 2) for x in signals.deviations]) / len(signals.t)
-    noise /= np.mean(signals.counts) * signals.freedom / len(signals.counts)
+    noise = np.mean([np.sum(np.diff(x, axis=0) ** 2) for x in signals.scores]) / len(signals.t)
     gaps = np.gradient(own.lattice.axes[0]) * len(own.lattice) / len(signals.t)
     wall = np.log(noise + NOISE_FLOOR**2) / 2 - (centre.timeline.order - 0.5) * np.log(gaps)
     wall = np.maximum(
@@ -83,11 +83,11 @@ def _walled(node: Node, centre: Means) -> Node:
 
 def _range(plain: Means) -> Floats:
     """(2,) the log taus between which the kernel (10)'s fit changes."""
-    signals, power = plain.timeline.signals, plain.timeline.order - 0.5
-    noise = plain.timeline.variances.sigma2 / signals.weight.mean() / signals.counts.max()
+    signals, power = plain.signals, plain.timeline.order - 0.5
+    noise = plain.timeline.variances.sigma2 / signals.weight.mean() * signals.shares[:, 0].min()
     span, m = np.ptp(signals.t), len(signals.t)
     least = np.log(noise / m) / 2 - power * np.log(span)
-    most = np.log(noise + np.mean(np.diff(signals.means) ** 2)) / 2 - power * np.log(span / m)
+    most = np.log(noise + np.mean(np.diff(signals.values) ** 2)) / 2 - power * np.log(span / m)
     return np.asarray(np.array([least - _BEYOND, most + _BEYOND]) - np.log(plain.spread))
 
 

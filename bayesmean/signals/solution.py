@@ -25,9 +25,18 @@ from bayesmean.uncertainty.distributions import Student
 
 @dataclass(frozen=True, kw_only=True)
 class SignalSolution(Solution):
-    """Single curves, plans and draws from PyMC take the same hyperparameters in knot space."""
+    """Plans and draws from PyMC take the same hyperparameters in knot space.
+
+    Attributes:
+        blocks: the readings, for that.
+        volatility: as in `Series`, but raised too where the curves vary more.
+        unspent: as in `Strata`.
+    """
 
     error: SignalError
+    blocks: Blocks
+    volatility: Floats
+    unspent: Floats
 
     @property
     def posterior(self) -> Posterior:
@@ -35,7 +44,7 @@ class SignalSolution(Solution):
 
     @property
     def adaptations(self) -> tuple[Adaptation | None, ...]:
-        return (self.error.posterior.prior.adaptation,)
+        return tuple(prior.adaptation for prior in self.error.posterior.priors[:-1])
 
     @property
     def knots(self) -> Floats:
@@ -51,12 +60,13 @@ class SignalSolution(Solution):
         return self
 
     def freedom(self, loadings: Floats) -> Floats:
-        units = self.error.posterior.signals.counts, self.error.sampling, self.descriptives.n
-        return freedom(self.model.mean, *units, loadings)
+        signals = self.error.posterior.signals
+        units = signals.support, self.error.sampling, self.descriptives.units
+        return freedom(self.model.mean, *units, (loadings @ signals.mixing.T).round(12))
 
     @cached_property
     def in_knot_space(self) -> Solution:
-        blocks = InMemory[Blocks](self.error.posterior.signals.blocks())
+        blocks = InMemory[Blocks]([self.blocks])
         problem = Problem(self.model, InMemory([]), self.descriptives, self.standard).on(blocks)
 
         def on(basis: Basis, _: Conditional | None) -> Conditional:

@@ -1,126 +1,195 @@
-"""A group's column means as a state-space model, with steps at which to ask for the mean.
+"""A series as a state-space model, with steps at which to ask for its function.
 
 The state is (g, ..., g^(r-1)), then an adaptive prior's smooth part s as (its integral, s, s'), and
-then the curves' average effect. The smooth part is a cosine series. That is twice integrated white
-noise from a free level and no slope, given that its integral and its slope end at zero. So the last
-two steps read those.
+then the processes of each level's effect. The smooth part is a cosine series. That is twice
+integrated white noise from a free level and no slope, given that its integral and its slope end at
+zero. So the last two steps read those.
+
+On a cycle every state starts free, and the last steps read that it is back there. A free constant
+in g^(r) lets the mean return, and each Matern process is then wrapped around the cycle.
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+from scipy.special import factorial
 
 from bayesmean._types import Floats
 from bayesmean.engine.state_space import from_edge
 from bayesmean.estimation.solution import Node
 from bayesmean.linalg.disturbance import Regression, System
 from bayesmean.model.adaptation import Adaptation
+from bayesmean.model.effects import features_of
 from bayesmean.model.hyperparameters import Variances
-from bayesmean.signals.processes import Wiener, materns, polynomial_root, taylor
-from bayesmean.signals.readings import Signals
+from bayesmean.signals.processes import Wiener, coefficient_root, effects_of, materns, taylor
+from bayesmean.signals.readings import Series
 
 _NOWHERE: Floats = np.zeros(0)
+_LEAST = 1e-12  # of a process's variance, which must have some for its return to be read
 
 
 @dataclass(frozen=True)
 class Prior:
-    """The prior of each group's mean."""
+    """The prior of a function. With a tau2 of zero it is a constant."""
 
     tau2: float
-    adaptation: Adaptation | None
+    adaptation: Adaptation | None = None
 
-    @staticmethod
-    def of(node: Node, spread: float) -> "Prior":
-        """From a log tau in units of ``spread``."""
-        return Prior(float(np.exp(2 * node[0][0])) * spread**2, node[1][0])
+
+#: That of each lam, and last that of the constants. A function that is known to be zero has None.
+Priors: TypeAlias = tuple[Prior | None, ...]
+
+
+def priors_of(node: Node, spread: float) -> tuple[Prior, ...]:
+    """From log taus in units of ``spread``."""
+    own = (Prior(float(np.exp(2 * x)) * spread**2, like) for x, like in zip(*node, strict=True))
+    return *own, Prior(0.0)
 
 
 class Timeline:
     """The steps, with all that the priors of one kind have in common.
 
     Args:
-        like: an adaptation with the warp of those priors; None for the kernel (10).
-        t, deriv: the sorted points, and the derivative, that are asked for.
+        like: one of those priors.
+        t, deriv: the sorted points, within a cycle of the first reading, and the derivative.
+        asks: (2 + levels,) whether the answer holds the function, and each level's effect.
 
     Attributes:
         read, asked: the steps of the readings, and of those points.
         middles: (M, 1) the middle of the gap between readings in which each step lies.
         rough, smooth: the mean's two parts at unit scale, in the leading states.
+        flat: how many directions of the function have a flat prior.
     """
 
     def __init__(
         self,
-        signals: Signals,
+        series: Series,
         variances: Variances,
-        like: Adaptation | None,
+        like: Prior | None,
         t: Floats = _NOWHERE,
         deriv: int = 0,
+        asks: Floats | None = None,
     ) -> None:
-        self.signals, self.variances, times = signals, variances, signals.t
-        effect, self._span = variances.curve, times[-1] - times[0]
-        self.order = r = effect.space.order
-        inside = t.clip(times[0], times[-1])
-        self.asked = times.searchsorted(inside, "right") + np.arange(len(t))
-        self.read = inside.searchsorted(times) + np.arange(len(times))
-        every = np.sort(np.concatenate([times, inside, times[[-1, -1] if like else []]]))
-        steps = np.diff(every, prepend=every[0])
-        after = times.searchsorted(every).clip(1)
-        self.middles = (times[after - 1] + times[after])[:, None] / 2
+        self.series, self.variances, space = series, variances, variances.curve.space
+        self.periodic, adaptation = space.periodic, like.adaptation if like else None
+        self.order = r = space.order if like and like.tau2 else 0
+        self.flat = space.flat_size if r else int(like is not None)
+        self._asks = asks = np.eye(1 + len(effects_of(variances)))[0] if asks is None else asks
+        times = np.append(series.t, series.t[: self.periodic] + 1)
+        self._span, k = times[-1] - times[0], r + 3 * bool(adaptation)
+        # What the gaps hide has processes of its own, like a curve's.
+        effects = effects_of(variances) + effects_of(variances)[: bool(series.unseen.any())]
+        each = len(materns(effects[:1], np.zeros(1))[2])
+        self._level, d = np.arange(len(effects)).repeat(each), k + each * len(effects)
+        ends = np.arange(d) if self.periodic else np.array([r, r + 2] if adaptation else [], int)
 
-        powers = np.arange(r)[::-1]
-        self.rough, own = Wiener.of(steps, powers), taylor(steps, powers)
-        if like:
-            powers, warp = np.r_[powers + 2, 2, 1, 0], np.ones((len(steps), r + 3))
-            warp[:, :r] = like.factors(self.middles)[1][:, None]
-            own = taylor(steps, powers) * (warp[:, :, None] / warp[:, None])
-            own[:, :r, r] = own[:, r, :r] = 0.0
-            self.smooth = Wiener.of(steps, powers, warp.T * np.sqrt(self._intensity))
-        k, (moves, self._shocks, loadings) = len(powers), materns(effect, steps)
-        self._transitions = np.zeros((len(steps), k + len(loadings), k + len(loadings)))
-        self._transitions[:, :k, :k], self._transitions[:, k:, k:] = own, moves
-        self._loadings = np.zeros(self._transitions.shape[:2])
-        self._loadings[self.read] = np.r_[1, np.zeros(k - 1), loadings]
-        self._loadings[self.asked, :r] = from_edge(t - inside, r, deriv)
+        inside = t if self.periodic or not r else t.clip(times[0], times[-1])
+        self.asked = series.t.searchsorted(inside, "right") + np.arange(len(t))
+        self.read = inside.searchsorted(series.t) + np.arange(len(series.t))
+        every = np.sort(np.concatenate([series.t, inside, times[-1:].repeat(len(ends))]))
+        steps, after = np.diff(every, prepend=every[0]), times.searchsorted(every)
+        after = after.clip(max=len(times) - 1)
+        self.middles = (times[after.clip(1) - 1] + times[after.clip(1)])[:, None] / 2
+        last = np.arange(len(steps) - len(ends), len(steps))
+
+        self._transitions = np.zeros((len(steps), d, d))
+        self._transitions[:, k:, k:], self._shocks, loadings = materns(effects, steps)
+        self._shocks *= series.volatility[1, after % len(series.t), None, None]
+        self._shocks[0] *= not self.periodic
+        if r:
+            self._transitions[:, :k, :k] = self._of_the_mean(steps, adaptation)
+        self._loadings = np.zeros((len(steps), d))
+        self._loadings[self.read] = np.r_[np.arange(k) == 0, loadings]
+        self._loadings[self.asked, :r] = asks[0] * from_edge(t - inside, r, deriv)
+        self._loadings[self.asked, k:] = np.append(asks[1:], 0)[self._level] * loadings
+        self._loadings[last, ends] = 1.0
         self._noise = np.full(len(steps), np.inf)
-        self._noise[self.read] = variances.sigma2 / signals.weight * signals.volatility[0]
-        self._shocks *= signals.volatility[1, times.searchsorted(every), None, None]
-        self._polynomial = self.series(polynomial_root(effect, times))
-        if like:
-            self._loadings[[-2, -1], [r, r + 2]], self._noise[-2:] = 1.0, 0.0
+        self._noise[self.read], self._noise[last] = variances.sigma2 / series.weight, 0.0
+        self._noise[self.read] *= series.volatility[0]
+        self._features = features_of(effects[0].effect, every[:, None], space)
+        self._features[last] = 0.0
 
-    def series(self, values: Floats) -> Floats:
+        # The regressors with flat priors: the states that start free, and any constant in g^(r).
+        free = ends if self.periodic else np.r_[:r, [r + 1] * bool(adaptation)].astype(int)
+        free = free[free != r] if adaptation else free
+        self._start = np.zeros((d, len(free) + bool(like and (self.periodic or not r))))
+        self._start[free, np.arange(len(free))] = 1.0
+        self._taken = np.zeros((len(steps), self._start.shape[1]))
+        self._taken[last] = self._start[ends] * self.periodic
+        if like and (self.periodic or not r):
+            self._taken[self.read, -1] = _power(series.t - times[0], r)
+            self._taken[self.asked, -1] = asks[0] * _power(inside - times[0], r - deriv)
+            self._taken[last[:r], -1] = 1 / factorial(r - np.arange(r))
+
+    def _of_the_mean(self, steps: Floats, adaptation: Adaptation | None) -> Floats:
+        """Its transitions."""
+        r, powers = self.order, np.arange(self.order)[::-1]
+        self.rough = Wiener.of(steps, powers)
+        if not adaptation:
+            return taylor(steps, powers)
+        powers, warp = np.r_[powers + 2, 2, 1, 0], np.ones((len(steps), r + 3))
+        warp[:, :r] = adaptation.factors(self.middles)[1][:, None]
+        own = taylor(steps, powers) * (warp[:, :, None] / warp[:, None])
+        own[:, :r, r] = own[:, r, :r] = 0.0
+        self.smooth = Wiener.of(steps, powers, warp.T * np.sqrt(self._intensity))
+        return np.asarray(own)
+
+    def spread_out(self, values: Floats) -> Floats:
         """(M, c) from (m, c) values at the readings."""
+        if len(values) == len(self._noise):
+            return values
         out = np.zeros((len(self._noise), values.shape[1]))
         out[self.read] = values
         return out
 
-    def regression(self, prior: Prior, count: float, roughness: Floats | None = None) -> Regression:
-        """For the average of so many curves. Its regressors end in an adaptive prior's line.
+    def regression(
+        self, prior: Prior | None, s: int, roughness: Floats | None = None
+    ) -> Regression:
+        """For one of the series. Its regressors end in an adaptive prior's line.
 
         Args:
             roughness: `Timeline.roughness`, if it is at hand.
         """
-        r, adaptation, d = self.order, prior.adaptation, self._loadings.shape[1]
-        shocks, own = np.zeros_like(self._transitions), d - self._shocks.shape[1]
-        shocks[:, own:, own:] = self._shocks / count
-        flat = r + bool(adaptation)
-        taken = np.hstack([np.zeros((len(shocks), flat)), self._polynomial / np.sqrt(count)])
-        start = np.eye(d, taken.shape[1]) * (np.arange(taken.shape[1]) < r)
-        if adaptation:
-            smooth, line = np.sqrt(prior.tau2) * np.exp(adaptation.smooth)
-            shocks[:, :own, :own] = smooth**2 * self.smooth.covariance
-            # Scaled so, the free level cancels the density of the last two readings.
-            start[r + 1, r] = 1 / (smooth * np.sqrt(self._intensity * self._span**3))
-            # The line starts s and s', and takes its own share out of those readings.
-            begins, ends = np.zeros((d, 2)), np.zeros((len(shocks), 2))
-            slope = 2 * np.sqrt(3) / self._span
-            begins[r + 1 : r + 3] = [[1, -np.sqrt(3)], [0, slope]]
-            ends[-2:] = np.diag([self._span, slope])
-            taken, start = np.hstack([taken, line * ends]), np.hstack([start, line * begins])
-        roughness = self.roughness(prior) if roughness is None else roughness
-        shocks[:, :r, :r] += roughness[:, None, None] * self.rough.covariance
-        system = System(self._transitions, shocks, self._loadings, self._noise / count)
-        return Regression(system, taken, start, flat)
+        r, series, d = self.order, self.series, self._loadings.shape[1]
+        shocks, k, shares = np.zeros_like(self._transitions), d - len(self._level), series.shares[s]
+        scales = np.append(shares, shares[0]).clip(_LEAST * shares[0])[self._level]
+        shocks[:, k:, k:] = self._shocks * scales
+        noise, loadings = self._noise.copy(), self._loadings
+        with np.errstate(divide="ignore"):
+            noise[self.read] *= shares[0] / series.read[s]
+        if (hidden := k + np.flatnonzero(self._level == len(shares))).size:
+            loadings, variance = (
+                loadings.copy(),
+                sum(np.exp(2 * x[0]) for _, x in self.variances.curve.processes),
+            )
+            loadings[self.read[:, None], hidden] *= np.sqrt(series.unseen[s, :, None] / variance)
+        taken, flat = [self._taken], self._taken.shape[1]
+        for asked in np.unique(self._asks[1:]):
+            own = shares * (self._asks[1:] == asked)
+            taken.append(self._features @ coefficient_root(effects_of(self.variances), own))
+            taken[-1][self.asked] *= asked
+        start = np.zeros((d, sum(x.shape[1] for x in taken)))
+        start[:, :flat] = self._start
+        if prior and prior.adaptation:
+            smooth, *line = np.sqrt(prior.tau2) * np.exp(prior.adaptation.smooth)
+            shocks[:, :k, :k] = smooth**2 * self.smooth.covariance
+            # Scaled so, the free level of s cancels the density of the readings of its end.
+            scale = np.where(
+                np.arange(flat) == r, 1 / (smooth * np.sqrt(self._intensity * self._span**3)), 1
+            )
+            taken[0], start[:, :flat] = taken[0] * scale, self._start * scale
+            for sd in line:  # which starts s and s', and takes its own share out of those readings
+                begins, ends = np.zeros((d, 2)), np.zeros((len(shocks), 2))
+                slope = 2 * np.sqrt(3) / self._span
+                begins[r + 1 : r + 3] = [[1, -np.sqrt(3)], [0, slope]]
+                ends[-2:] = np.diag([self._span, slope])
+                taken, start = [*taken, sd * ends], np.hstack([start, sd * begins])
+        if prior and r:
+            roughness = self.roughness(prior) if roughness is None else roughness
+            shocks[:, :r, :r] += roughness[:, None, None] * self.rough.covariance
+        system = System(self._transitions, shocks, loadings, noise)
+        return Regression(system, np.hstack(taken), start, flat)
 
     def roughness(self, prior: Prior) -> Floats:
         """(M,) the variance of the white noise in g^(r)."""
@@ -131,4 +200,8 @@ class Timeline:
     @property
     def _intensity(self) -> float:
         """That of the white noise in s'', at unit scale."""
-        return float(np.pi**4 / (2 * self._span**3))
+        return float(np.pi**4 * (8 if self.periodic else 1 / (2 * self._span**3)))
+
+
+def _power(t: Floats, power: int) -> Floats:
+    return np.asarray(t**power / factorial(power) if power >= 0 else 0 * t)

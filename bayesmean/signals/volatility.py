@@ -2,7 +2,7 @@
 
 Between the beats of an ECG, or the peaks of a spectrum, curves vary far less than one V for all
 times would say. Under that V the likelihood takes a small feature that they all share for their
-chance average. So beside an adaptive prior V is lowered there, on the same lattice. It is never
+chance average. So beside an adaptive prior V varies, on the same lattice. For the mean it is never
 raised: that gains little, and shrinks a feature whose size differs between the curves.
 """
 
@@ -12,47 +12,50 @@ import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.linalg.disturbance import System
+from bayesmean.model.adaptation import Lattice
 from bayesmean.model.hyperparameters import Variances
+from bayesmean.signals.grid import Grid
 from bayesmean.signals.processes import of_a_curve, polynomial_root, with_polynomial
-from bayesmean.signals.readings import Signals
+from bayesmean.signals.strata import Stratum
 
 _MOST_ROUNDS = 15
 _WIDEST = 14.0  # the log of a multiple of a variance, beyond which the filter would lose digits
 
 
-def volatility(signals: Signals, variances: Variances) -> Floats:
-    """(2, m) the multiples of both variances that make the deviations most likely.
+def volatility(grid: Grid, stratum: Stratum, variances: Variances) -> Floats:
+    """(2, m) the multiples of both variances that make the first stratum most likely.
 
     Their logs are linear between the nodes, and are found by the updates of Fellner and Schall.
     They are ones unless they gain more than Schwarz's criterion asks.
     """
-    t, n, columns = signals.t, signals.freedom, np.hstack(signals.deviations)
-    system = _noise_as_a_state(of_a_curve(variances.curve, t, variances.sigma2 / signals.weight))
-    part, hats = (
-        np.arange(system.loadings.shape[1]).clip(max=1),
-        signals.lattice.weights(t[:, None]),
-    )
-    polynomial, logs = polynomial_root(variances.curve, t), np.zeros((2, hats.shape[1]))
+    t, n, columns, own = grid.t, stratum.freedom, stratum.columns, ([variances.curve], np.ones(1))
+    system = _noise_as_a_state(of_a_curve(*own, t, variances.sigma2 / grid.weight))
+    part = np.arange(system.loadings.shape[1]).clip(max=1)
+    hats = Lattice.among(t[:, None], variances.curve.space.periodic).weights(t[:, None])
+    polynomial, logs = polynomial_root(*own, t), np.zeros((2, hats.shape[1]))
     deviances, best = [], logs
     for _ in range(_MOST_ROUNDS):
         scaled = system.shocks * np.exp(logs @ hats.T)[part].T[..., None]
         found = with_polynomial(replace(system, shocks=scaled), polynomial)
         left, coefficients = found.adjusted(found.filter.innovations(columns))
         squares = found.filter.precisions @ np.einsum("jc,jc->j", left, left)
-        deviances.append(n * found.logdet + squares + np.vdot(coefficients, coefficients))
+        # A gap that is filled shows no variance.
+        logdet = found.logdet + (1 - grid.read) @ np.log(found.filter.precisions)
+        deviances.append(n * logdet + squares + np.vdot(coefficients, coefficients))
         best = logs if deviances[-1] == min(deviances) else best
         if len(deviances) > 1 and deviances[-2] - deviances[-1] < logs.size:
             break
         scores, lost = (
             x.transpose(1, 0, 2) for x in (found.filter.scores(left), found.lost_scores())
         )
+        information = (n * grid.read)[:, None, None] * (found.filter.information - lost @ lost.mT)
         seen, expected = (
             np.eye(2)[:, part] @ (scaled * x).sum(axis=2).T @ hats
-            for x in (scores @ scores.mT, n * (found.filter.information - lost @ lost.mT))
+            for x in (scores @ scores.mT, information)
         )
         logs = (logs + np.log((seen + 1) / (expected + 1))).clip(-_WIDEST, _WIDEST)
     needed = deviances[0] - min(deviances) > logs.size * np.log(n * len(t))
-    return np.asarray(np.exp(needed * best @ hats.T).clip(max=1))
+    return np.asarray(np.exp(needed * best @ hats.T))
 
 
 def _noise_as_a_state(system: System) -> System:

@@ -15,17 +15,17 @@ from bayesmean.model.adaptation import Lattice
 from bayesmean.signals import solve
 from bayesmean.signals.means import Adaptive, Means
 from bayesmean.signals.solution import SignalSolution
-from bayesmean.signals.timeline import Timeline
+from bayesmean.signals.timeline import Prior, Timeline
 
 T = np.sort(np.random.default_rng(0).uniform(0, 10, solve.LONG))
 ARM = np.arange(9) % 3 == 0
 POINTS = [7.3, -1.0, T[4], 0.5, 11.0, 5.02, 0.5]
 
 
-def around(mean, n=9, seed=0):
+def around(mean, n=9, seed=0, noise=0.3):
     rng = np.random.default_rng(seed)
     drift = lfilter([0.15], [1, -0.95], rng.normal(size=(n, len(mean))))
-    return mean + rng.normal(0, 0.5, (n, 1)) + drift + rng.normal(0, 0.3, drift.shape)
+    return mean + rng.normal(0, 0.5, (n, 1)) + drift + rng.normal(0, noise, drift.shape)
 
 
 def long_fit(*data, **options):
@@ -34,19 +34,40 @@ def long_fit(*data, **options):
     return fit
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"order": 1},
-        {"group": ARM, "lam": 1e-7},
-        {"order": 3, "curve_effect": Matern(0.5) + Matern(2.5)},
-        {"curve_effect": Polynomial(1), "weights": np.tile(1 + T, (9, 1))},
-    ],
-    ids=lambda options: "-".join(options),
-)
-def test_the_posterior_and_the_likelihood_are_the_dense_formulas(options):
-    y, options = around(np.sin(T)), options | {"t": T, "adaptive": False}
-    fit, dense = long_fit(y, **options), bm.fit(y, solver="dense", **options)
+def nested(subjects, trials, t=T, seed=0):
+    """Trials within subjects, in two conditions that alternate, with two covariates."""
+    subject = np.arange(subjects).repeat(trials)
+    condition, x = (
+        np.arange(len(subject)) % 2,
+        np.random.default_rng(seed).normal(size=len(subject)),
+    )
+    y = around(np.sin(t), len(subject), seed) + around(0 * t, subjects, seed + 1, 0.0)[subject]
+    y += np.outer(condition, t > 5) + np.outer(x, np.cos(t)) / 4
+    columns = {"id": np.arange(len(y)), "subject": subject, "condition": condition, "x": x}
+    table = pd.DataFrame(columns | {"arm": subject % 2, "site": subject // 2})
+    return table.loc[table.index.repeat(len(t))].assign(t=np.tile(t, len(y)), y=y.ravel())
+
+
+LONG = {"t": "t", "y": "y", "curve": "id"}
+DESIGNS = {
+    "order": {"order": 1},
+    "unequal groups": {"group": "site", "lam": 1e-7},
+    "two processes": {"order": 3, "curve_effect": Matern(0.5) + Matern(2.5)},
+    "weights": {"curve_effect": Polynomial(1), "weights": "w"},
+    "cycle": {"curve_effect": Polynomial(2), "period": 10.5, "order": 3},
+    "clusters": {"cluster": "subject"},
+    "paired": {"cluster": "subject", "group": "condition"},
+    "covariate": {"group": "arm", "covariates": ["x"]},
+    "smooth covariate": {"covariates": [bm.smooth("x"), "condition"]},
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_posterior_and_the_likelihood_are_the_dense_formulas(design):
+    table = (nested(2, 4) if design == "paired" else nested(3, 2)).eval("w = 1 + t")
+    options = LONG | DESIGNS[design] | {"adaptive": False}
+    fit = long_fit(table, **options)
+    dense = bm.fit(table, solver="dense", **options)
     assert_allclose(fit.log_marginal_likelihood, dense.log_marginal_likelihood, atol=1e-6)
     assert_allclose(fit.edf, dense.edf, atol=1e-6)
     for deriv in range(min(options.get("order", 2), 2)):
@@ -68,14 +89,15 @@ def test_the_default_band_is_that_of_the_solver_in_knot_space(mean, monkeypatch)
         assert_allclose(band["sd"], expected["sd"], rtol=0.15)
 
 
-def test_the_gradient_agrees_with_finite_differences():
-    solution = long_fit(around(2.0 * (T > 5)), t=T, group=ARM)._record.solution
+@pytest.mark.parametrize("period", [None, 10.5])
+def test_the_gradient_agrees_with_finite_differences(period):
+    solution = long_fit(around(2.0 * (T > 5)), t=T, group=ARM, period=period)._record.solution
     signals, variances = solution.error.posterior.signals, solution.variances
-    plain = Means(Timeline(signals, variances, None), 1.0, np.ones(1))
-    lattice = Lattice.among(signals.t[:, None], False)
-    warp = np.linspace(-1, 1, len(lattice))
-    search = Search(Adaptive(plain, warp), np.ones(1), lattice, warp, 3, 0.5)
-    at = 2 + np.random.default_rng(0).normal(size=2 + len(lattice))
+    plain = Means(signals, Timeline(signals, variances, Prior(1.0)), 1.0, np.ones(1))
+    lattice = Lattice.among(signals.t[:, None], bool(period))
+    warp, sds = np.linspace(-1, 1, len(lattice)), 2 if period else 3
+    search = Search(Adaptive(plain, lattice, warp), np.ones(1), lattice, warp, sds, 0.5)
+    at = 2 + np.random.default_rng(0).normal(size=sds - 1 + len(lattice))
     differences = [
         (search.at(at + s).value - search.at(at - s).value) / 2e-5 for s in 1e-5 * np.eye(len(at))
     ]
@@ -124,23 +146,44 @@ def test_curves_without_noise_give_their_column_means(spread):
 
 
 @pytest.mark.parametrize("gaps", ["scattered", "stretches"])
-def test_gaps_give_nearly_the_answer_of_the_solver_in_knot_space(gaps, monkeypatch):
-    t = np.linspace(0, 10, 170)
+def test_heavy_gaps_give_nearly_the_answer_of_the_solver_in_knot_space(gaps, monkeypatch):
+    t, rng = np.linspace(0, 10, 220), np.random.default_rng(1)
     y = around(np.sin(t), n=16)
     if gaps == "scattered":
-        y[np.random.default_rng(1).random(y.shape) < 0.02] = np.nan
+        y[rng.random(y.shape) < 0.25] = np.nan
     else:
-        y[0, 40:80] = y[1, 60:90] = y[2, 150:] = np.nan
+        y[(np.arange(len(t)) - rng.integers(len(t), size=(len(y), 1))) % len(t) < 55] = np.nan
     fit = long_fit(y, t=t, adaptive=False)
     monkeypatch.setattr(solve, "LONG", np.inf)
     other = bm.fit(y, t=t, adaptive=False)
     band, expected = fit.band(t), other.band(t)
-    assert abs((band["estimate"] - expected["estimate"]) / expected["sd"]).max() < 0.1
+    assert abs((band["estimate"] - expected["estimate"]) / expected["sd"]).max() < 0.3
     assert_allclose(band["sd"], expected["sd"], rtol=0.15)
     assert_allclose(fit.sigma, other.sigma, rtol=0.03)
-    # A filled gap has the noise of its column's mean, which costs about 1 / n in deviance.
-    lost = other.log_marginal_likelihood - fit.log_marginal_likelihood
-    assert 0 < lost < np.isnan(y).sum() / len(y)
+    assert_allclose(fit.log_marginal_likelihood, other.log_marginal_likelihood, atol=3)
+
+
+def test_nested_gaps_give_the_estimate_and_the_sandwich_of_generalised_least_squares():
+    t = np.linspace(0, 1, 190)
+    y = around(np.sin(10 * t), n=12)
+    y[2:, :25] = y[6:, -30:] = np.nan
+    solution = long_fit(y, t=t, adaptive=False)._record.solution
+    variances, signals = solution.variances, solution.error.posterior.signals
+    whole = variances.curve(t[:, None, None], t[:, None]) + variances.sigma2 * np.eye(len(t))
+    precisions = np.array([np.linalg.pinv(whole * np.outer(x, x)) for x in np.isfinite(y)])
+    covariance, y = (
+        np.linalg.inv(precisions.sum(axis=0)),
+        np.nan_to_num(solution.standard.values(y)),
+    )
+    mean = covariance @ np.einsum("ist,it->s", precisions, y)
+    scores = covariance @ np.einsum("ist,it->si", precisions, y - mean)
+    sd = np.sqrt(covariance.diagonal())
+    assert_allclose(signals.values[0] / sd, mean / sd, atol=0.02)
+    assert_allclose(
+        (signals.scores[0] ** 2).sum(axis=1), (scores**2).sum(axis=1) * 12 / 11, rtol=0.02
+    )
+    added = signals.unseen[0] + variances.sigma2 * (1 / signals.read[0] - 1)
+    assert_allclose((whole.diagonal() + added) / 12, sd**2, rtol=1e-6)
 
 
 def test_many_small_groups_of_unequal_size_get_a_band():

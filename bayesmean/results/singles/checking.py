@@ -11,6 +11,7 @@ from bayesmean._types import Floats
 from bayesmean.curves.residuals import Residuals, residuals_of, tail
 from bayesmean.data import Axis, Curves
 from bayesmean.results.record import Record
+from bayesmean.signals.processes import effects_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,7 +45,10 @@ def plot_diagnostics(fit: Record) -> "Figure":
     frame = fit.whole("plot_diagnostics")
     curves, found = frame.curves(), _residuals(fit, "plot_diagnostics")
     t = curves.design.t
-    variance = found.noise + fit.states()[0].total_variance(t)
+    if fit.long:
+        variance = found.noise + sum(x(t, t) for x in effects_of(fit.long.variances))
+    else:
+        variance = found.noise + fit.states()[0].total_variance(t)
     table = _residual_table(fit, curves, found).assign(
         curve=np.repeat(curves.ids, curves.sizes),
         sd=np.sqrt(variance) * fit.scale,

@@ -13,12 +13,14 @@ from bayesmean.curves import principal
 from bayesmean.curves.correction import extra_variance
 from bayesmean.curves.levels import Asked
 from bayesmean.curves.probe import Probe
-from bayesmean.curves.trajectories import Trajectories
+from bayesmean.curves.trajectories import Prediction, Trajectories
 from bayesmean.results.estimand import MOST_JOINT
 from bayesmean.results.grid import Grid
 from bayesmean.results.record import Record
 from bayesmean.results.singles.levels import LevelUnits, level_names, level_of, seen_moments
+from bayesmean.results.singles.long import LongQuestion
 from bayesmean.results.tables import Table, coordinates, square
+from bayesmean.signals.processes import effects_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,8 +51,10 @@ def variance_shares(fit: Record, t: Any, calibrate: bool) -> xr.Dataset:
     grid, levels = fit.estimand.grid(t), level_names(fit)
     fit.need_smoothing("variance_shares")
     with task("Computing the covariance"):
-        noise, variation = fit.noise_variance(grid.t), fit.variation_if(calibrate)
-        if variation:
+        noise = fit.noise_variance(grid.t)
+        if fit.long and calibrate:
+            noise = noise * LongQuestion(fit, Probe(grid.t)).noise(grid.t)
+        elif variation := fit.variation_if(calibrate):
             noise = noise * variation.noise.variance(grid.t, fit.schema.periodic)
         each = [_variance(fit, Probe(grid.t), calibrate, index) for index in levels.values()]
     variance, names = np.array([*each, noise]), pd.Index([*levels, "noise"])
@@ -67,17 +71,10 @@ def plot_variance_shares(fit: Record, t: Any, relative: bool, ax: "Axes | None")
 
 def components(fit: Record, k: int | None, level: str | None) -> xr.Dataset:
     fit.need_smoothing("components")
-    frame, kept = fit.whole("components"), fit.kept("components")
+    fit.whole("components")
     with task("Finding the components"):
         found, probe = _components(fit, k, level)
-        question = Trajectories(fit.states(observed=True), probe)
-        if (index := level_of(fit, level)) is None:
-            labels = frame.labels
-            scores = question.observed(kept.each_curve(), frame.n, effect_only=True)
-        else:
-            units = LevelUnits.of(fit, frame, index)
-            labels = units.labels
-            scores = question.units(kept.each_curve(), Asked(index, units.numbers, None))
+        labels, scores = _effects(fit, probe, level_of(fit, level))
     dims, sd = ("curve", "component"), np.sqrt(scores.variance.clip(0))
     found = found.assign_coords(coordinates({"curve": labels}))
     found = found.assign(score=(dims, scores.estimate * fit.scale), score_sd=(dims, sd * fit.scale))
@@ -119,14 +116,37 @@ def _components(fit: Record, k: int | None, level: str | None) -> tuple[xr.Datas
     return found, Probe(grid.t, weights[:, None] * functions[:, :k])
 
 
+def _effects(
+    fit: Record, probe: Probe, level: int | None, pooled: bool = False
+) -> tuple[pd.Index, Prediction]:
+    """The labels and the own effects of all the fitted curves, or of a level's units."""
+    frame, kept = fit.whole("components"), fit.kept("components")
+    units = None if level is None else LevelUnits.of(fit, frame, level)
+    labels = (units or frame).labels
+    if fit.long:
+        ids = units.first if units else np.arange(frame.n)
+        return labels, LongQuestion(fit, probe, pooled=pooled).fitted(level, ids, None)
+    question = Trajectories(fit.states(observed=True), probe)
+    if units:
+        return labels, question.units(kept.each_curve(), Asked(units.level, units.numbers, None))
+    return labels, question.observed(kept.each_curve(), frame.n, effect_only=True)
+
+
 def _variance(fit: Record, probe: Probe, calibrate: bool, level: int | None) -> Floats:
     """That of one level's effect in units of y², averaged over the states."""
+    if fit.long and calibrate:
+        own = _effects(fit, probe, level, pooled=True)[1]
+        seen = probe.product(own.estimate.T, own.estimate.T) / len(own.estimate)
+        return np.asarray((seen + own.variance[0]) * fit.scale**2)
+    if fit.long:
+        effect = effects_of(fit.long.variances)[0 if level is None else 1 + level]
+        return probe.variance(effect) * fit.scale**2
     states, variation = fit.states(), fit.variation_if(calibrate)
     if level is None:
         found = sum(probe.variance(state.effect) for state in states) / len(states)
         extra = extra_variance(states[0], variation, probe) if variation else 0.0
         return np.asarray((found + extra) * fit.scale**2)
-    seen, z = seen_moments(fit) if variation else [], states[0].interpolation(probe.t)
+    moments, z = seen_moments(fit) if variation else [], states[0].interpolation(probe.t)
     roots = (state.shared[level].root[: z.shape[1], : z.shape[1]] for state in states)
-    at_sites = seen[level] if seen else sum(root @ root.T for root in roots) / len(states)
+    at_sites = moments[level] if moments else sum(root @ root.T for root in roots) / len(states)
     return probe.product(z @ at_sites, z) * fit.scale**2

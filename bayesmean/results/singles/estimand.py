@@ -18,6 +18,7 @@ from bayesmean.model.effects import Matern, Spline, processes_of
 from bayesmean.model.mean import Query
 from bayesmean.results.estimand import MOST_JOINT, Estimand
 from bayesmean.results.record import Record
+from bayesmean.results.singles.long import LongQuestion
 from bayesmean.results.singles.targets import NewTargets, Targets
 from bayesmean.uncertainty.distributions import Distribution, Pointwise, Student
 
@@ -43,7 +44,8 @@ class Predictor:
     def distribution(self, query: Query, joint: bool, calibrate: bool) -> Student:
         """Each row of the query's loadings holds a target's position. Only one may be joint."""
         which, q = query.loadings[:, 0].astype(np.int64), len(query.t)
-        solution, variation = self.fit.solution, self.fit.variation_if(calibrate)
+        solution = self.fit.solution
+        variation = calibrate if self.fit.long else self.fit.variation_if(calibrate)
         most = max(solution.descriptives.n - solution.model.mean.terms, 1) if variation else np.inf
         if solution.model.independent:
             return Pointwise(*self._without_effects(query.t, which, calibrate), np.array(most))
@@ -73,6 +75,8 @@ class Predictor:
 
     def _prediction(self, probe: Probe, which: Ints, calibrate: bool) -> Prediction:
         """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
+        if self.fit.long:
+            return self.targets.prediction(LongQuestion(self.fit, probe, self.noisy), which)
         fit, variation = self.fit, self.fit.variation_if(calibrate)
         states = [self._states[0].with_errors(fit.solution)] if variation else self._states
         noise = fit.noise_shape if self.noisy else None

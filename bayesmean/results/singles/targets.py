@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from bayesmean._types import Floats, Ints
+from bayesmean.curves import long
 from bayesmean.curves.family import Members
 from bayesmean.curves.levels import Asked, unit_numbers
 from bayesmean.curves.trajectories import Prediction, Trajectories, conditions
@@ -17,7 +18,10 @@ from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.estimation.problem import Problem
 from bayesmean.results.record import Record
 from bayesmean.results.singles.levels import LevelUnits, level_of, seen_moments
+from bayesmean.results.singles.long import LongQuestion
 from bayesmean.results.singles.subjects import newcomers, positions, taken
+
+Question: TypeAlias = Trajectories | LongQuestion
 
 
 class Targets(Protocol):
@@ -38,7 +42,7 @@ class Targets(Protocol):
     def readings(self, k: int) -> Curves:
         """The curves behind one of them."""
 
-    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
+    def prediction(self, question: Question, which: Ints) -> Prediction:
         """About those at some positions."""
 
 
@@ -78,7 +82,9 @@ class FittedCurves:
     def readings(self, k: int) -> Curves:
         return self.fit.whole("predict").curves(self.ids[k, None])
 
-    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
+    def prediction(self, question: Question, which: Ints) -> Prediction:
+        if isinstance(question, LongQuestion):
+            return question.fitted(None, self.ids[which], self.loadings[which])
         kept, ids = self.fit.kept("predict without new="), self.ids[which]
         whole, everyone = kept.frame, np.arange(kept.frame.n)
         if np.array_equal(ids, everyone):
@@ -114,8 +120,10 @@ class FittedUnits:
     def readings(self, k: int) -> Curves:
         return self.fit.whole("predict").curves(self.units.members(self.ids[k, None]))
 
-    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
+    def prediction(self, question: Question, which: Ints) -> Prediction:
         units, ids, kept = self.units, self.ids[which], self.fit.kept("predict without new=")
+        if isinstance(question, LongQuestion):
+            return question.fitted(units.level, units.first[ids], units.loadings[ids])
         problem, whole = kept.each_curve(), kept.frame
         if whole.units and units.level < len(problem.model.levels) and len(ids) < len(units.labels):
             problem = _of_clusters(self.fit, whole.units.clusters[units.members(ids), 0])
@@ -143,7 +151,11 @@ class NewTargets:
         own = np.array([k])
         return self.frame.curves(self._units.members(own) if self._units else own)
 
-    def prediction(self, question: Trajectories, which: Ints) -> Prediction:
+    def prediction(self, question: Question, which: Ints) -> Prediction:
+        if isinstance(question, LongQuestion):
+            new = long.Members(self._curves, self._loadings, self._numbers, self._curves.ids < 0)
+            ids = self._units.first[which] if self._units else which
+            return question.new(self.level, new, ids, self.loadings[which])
         if not self.fit.solution.model.shared:
             return question.new(self._curves.take(which), self._loadings[which])
         units, out = self._units, Prediction.empty(len(which), question.probe)
