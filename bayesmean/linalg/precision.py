@@ -5,6 +5,7 @@ the border's, which all blocks share. A view of a sum over curves holds its own 
 the border; a view of a solution or a covariance holds all of it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,12 +36,18 @@ class BlockCovariance:
     right: Floats
 
     @staticmethod
-    def mixture(parts: list["BlockCovariance"]) -> "BlockCovariance":
-        """The average of several."""
-        left, right = np.hstack([x.left for x in parts]), np.hstack([x.right for x in parts])
-        return BlockCovariance(
-            np.asarray(sum(x.blocks for x in parts) / len(parts)), left / len(parts), right
-        )
+    def mixture(parts: Iterable["BlockCovariance"]) -> "BlockCovariance":
+        """The average of several, in no more columns than it has rows."""
+        blocks, whole, count = np.zeros(()), np.zeros(()), 0
+        waiting: list[BlockCovariance] = []
+        for part in parts:
+            blocks, waiting, count = blocks + part.blocks, [*waiting, part], count + 1
+            if count * part.left.shape[1] > len(part.left):
+                whole, waiting = sum((x.left @ x.right.T for x in waiting), whole), []
+        if not waiting:
+            return BlockCovariance(blocks / count, whole / count, np.eye(len(whole)))
+        left, right = np.hstack([x.left for x in waiting]), np.hstack([x.right for x in waiting])
+        return BlockCovariance(blocks / count, left / count, right)
 
     def views(self) -> Floats:
         """(G, k, k) the covariance of each block with itself and the border."""
@@ -76,10 +83,14 @@ class Precision:
         if self.border:
             edge = gram[:, :inner, inner:]
             self._gain = self._blocks @ edge
-            schur = (gram[:, inner:, inner:] - edge.mT @ self._gain).sum(axis=0, keepdims=True)
-            (self._corner_root,), logdet = inverse_roots(schur + penalty[inner:, inner:])
-            self._corner = self._corner_root.T @ self._corner_root
+            taken = edge.reshape(-1, self.border).T @ self._gain.reshape(-1, self.border)
+            schur = gram[:, inner:, inner:].sum(axis=0) - taken + penalty[inner:, inner:]
+            (self._corner_root,), logdet = inverse_roots(schur[None])
             self.logdet += logdet
+
+    @cached_property
+    def _corner(self) -> Floats:
+        return np.asarray(self._corner_root.T @ self._corner_root)
 
     def solve(self, right: Floats) -> Floats:
         """(G, k, c) views of P @ right, for views of a sum over curves."""
@@ -87,7 +98,7 @@ class Precision:
         if not self.border:
             return np.asarray(own)
         rest = (right[:, self.inner :] - self._gain.mT @ right[:, : self.inner]).sum(axis=0)
-        return self._joined(own, self._corner @ rest)
+        return self._joined(own, self._corner_root.T @ (self._corner_root @ rest))
 
     def draw(self, rng: np.random.Generator) -> Floats:
         """(G, k) views of one draw from N(0, P)."""
@@ -101,17 +112,17 @@ class Precision:
         """(G, k, k) views of P, the inverse."""
         if not self.border:
             return np.asarray(self._blocks)
-        along = self._joined(0.0, np.eye(self.border))
-        out = along @ self._corner @ along.mT
-        out[:, : self.inner, : self.inner] += self._blocks
+        i, out = self.inner, np.empty((len(self._blocks), *self.penalty.shape))
+        edge = -self._gain @ self._corner
+        out[:, :i, :i], out[:, :i, i:] = self._blocks - edge @ self._gain.mT, edge
+        out[:, i:, :i], out[:, i:, i:] = edge.mT, self._corner
         return np.asarray(out)
 
     def inverse(self) -> BlockCovariance:
         """All of P."""
         along = self._along()
-        return BlockCovariance(
-            self._blocks, along @ self._corner / 2 if self.border else along, along
-        )
+        left = self._along(self._corner / 2) if self.border else along
+        return BlockCovariance(self._blocks, left, along)
 
     def sandwich(self, meat: Floats, penalty: Floats) -> BlockCovariance:
         """P (M + S) P, for views of a sum M over curves and a penalty S."""
@@ -121,22 +132,27 @@ class Precision:
         if not self.border:
             return BlockCovariance(blocks, along, along)
         edge = meat[:, :i, i:] - own @ self._gain
-        middle = meat[:, i:, i:] - meat[:, i:, :i] @ self._gain - self._gain.mT @ edge
-        left = along @ self._corner @ (middle.sum(axis=0) + penalty[i:, i:]) / 2
-        left[: -self.border] += (self._blocks @ edge).reshape(-1, self.border)
-        return BlockCovariance(blocks, left @ self._corner, along)
+        gain, both = self._gain.reshape(-1, self.border), edge.reshape(-1, self.border)
+        middle = meat[:, i:, i:].sum(axis=0) + penalty[i:, i:] - gain.T @ both
+        middle -= meat[:, :i, i:].reshape(gain.shape).T @ gain
+        left = self._along(self._corner @ middle @ self._corner / 2)
+        left[: -self.border] += (self._blocks @ edge).reshape(gain.shape) @ self._corner
+        return BlockCovariance(blocks, left, along)
 
     def flat(self, views: Floats) -> Floats:
         """(G * i + border, ...) a solution, from its (G, k, ...) views."""
         own = views[:, : self.inner].reshape(len(views) * self.inner, *views.shape[2:])
         return np.concatenate([own, views[0, self.inner :]])
 
-    def _along(self) -> Floats:
-        """How all coefficients move with each of the border's."""
+    def _along(self, border: Floats | None = None) -> Floats:
+        """How all coefficients move with each of the border's, or with these columns of them."""
         if not self.border:
             return np.zeros((len(self._blocks) * self.inner, 0))
-        return self.flat(self._joined(0.0, np.eye(self.border)))
+        gain = self._gain.reshape(-1, self.border)
+        return np.vstack(
+            [-gain, np.eye(self.border)] if border is None else [-gain @ border, border]
+        )
 
-    def _joined(self, own: Floats | float, border: Floats) -> Floats:
+    def _joined(self, own: Floats, border: Floats) -> Floats:
         repeated = np.broadcast_to(border, (len(self._gain), *border.shape))
         return np.concatenate([own - self._gain @ border, repeated], axis=1)

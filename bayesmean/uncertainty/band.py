@@ -75,11 +75,16 @@ def calibrate(
     apart, own = np.ones(layout.width), layout.in_view.groups * len(basis)
     apart[:own] = 1 - rho
 
-    nodes = [fit.with_prior(*other) for other in others] or [fit]
-    parts = [x.precision.sandwich(meat.views, apart * x.precision.penalty) for x in nodes]
-    shifts = np.hstack([x.precision.flat(x.beta - fit.beta) for x in nodes]) / np.sqrt(len(nodes))
-    roots = [shifts, np.sqrt(rho) * together] + ([] if moves is None else [moves])
-    covariance = BlockCovariance.mixture(parts).plus(np.hstack(roots))
+    betas = []
+
+    def part(node: Conditional) -> BlockCovariance:
+        betas.append(node.precision.flat(node.beta - fit.beta))
+        return node.precision.sandwich(meat.views, apart * node.precision.penalty)
+
+    nodes = (fit.with_prior(*other) for other in others) if others else [fit]
+    covariance = BlockCovariance.mixture(map(part, nodes))
+    roots = [np.hstack(betas) / np.sqrt(len(betas)), np.sqrt(rho) * together]
+    covariance = covariance.plus(np.hstack(roots + ([] if moves is None else [moves])))
     error = replace(centre.posterior, beta=posterior.beta, covariance=covariance)
 
     variances: Floats = np.ones(1)
