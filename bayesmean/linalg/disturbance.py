@@ -5,11 +5,15 @@ with infinite noise reads nothing, and serves to ask for z_j' x. What is unknown
 as regressors, as in de Jong's augmented filter (Durbin and Koopman, 2012, sections 4.5 and 5.7).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, qr
 
 from bayesmean._runtime import tick
@@ -17,17 +21,23 @@ from bayesmean._types import Bools, Floats, Ints
 
 _NEGLIGIBLE = 1e-150  # below which numbers are dropped, since denormal ones are slow
 _RUN = 16
+Ends: TypeAlias = NDArray[np.uint64]  # (d,) where the block of each row of T ends
 _kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
 @dataclass(frozen=True)
 class System:
-    """(M, d, d) upper triangular T and Q, (M, d) z and (M,) h. The state starts at zero."""
+    """(M, d, d) T and Q, (M, d) z and (M,) h. The state starts at zero.
+
+    Attributes:
+        sizes: of the upper triangular blocks along the diagonal of T, which has no others.
+    """
 
     transitions: Floats
     shocks: Floats
     loadings: Floats
     noise: Floats
+    sizes: Sequence[int]
 
     def without(self, gaps: Bools) -> "System":
         """With nothing read at these steps."""
@@ -44,13 +54,22 @@ class Filter:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        parts = system.transitions, system.shocks, system.loadings, system.noise
-        self._gains, variances = _gains(*parts)
+        # Unsigned indices spare numba its checks for negative ones, which take most of the time.
+        ends = np.array(
+            [
+                x
+                for x, size in zip(accumulate(system.sizes), system.sizes, strict=True)
+                for _ in range(size)
+            ],
+            np.uint64,
+        )
+        parts = system.transitions, ends, system.loadings
+        self._gains, variances = _gains(*parts, system.shocks, system.noise)
         if not (variances > 0).all():
             raise LinAlgError("The filter's variances are lost in rounding.")
         self.precisions = 1 / variances
         self.logdet = float(np.log(variances[np.isfinite(variances)]).sum())
-        self._steps = system.transitions, system.loadings, self._gains, self.precisions
+        self._steps = *parts, self._gains, self.precisions
         tick()
 
     def innovations(self, y: Floats, start: Floats | None = None) -> Floats:
@@ -137,49 +156,42 @@ class Regression:
 
 @_kernel
 def _gains(
-    transitions: Floats, shocks: Floats, loadings: Floats, noise: Floats
+    transitions: Floats, ends: Ends, loadings: Floats, shocks: Floats, noise: Floats
 ) -> tuple[Floats, Floats]:
     """P z and z' P z + h at each step, for the predicted covariance P."""
-    count, d = loadings.shape
-    gains, variances = np.empty((count, d)), np.empty(count)
+    gains, variances, d = np.zeros_like(loadings), noise.copy(), np.uint64(len(ends))
     state, half = np.zeros((d, d)), np.empty((d, d))
-    for j in range(count):
+    for j in range(len(noise)):
         for a in range(d):
-            for b in range(d):
+            for b in range(a, d):
                 total = 0.0
-                for k in range(a, d):
+                for k in range(a, ends[a]):
                     total += transitions[j, a, k] * state[b, k]
                 half[a, b] = total
         for a in range(d):
             for b in range(a, d):
                 total = shocks[j, a, b]
-                for k in range(b, d):
+                for k in range(b, ends[b]):
                     total += half[a, k] * transitions[j, b, k]
                 state[a, b] = state[b, a] = total
-        variance = noise[j]
+        for k in range(d):
+            _add(gains, j, loadings[j, k], state, k)
         for a in range(d):
-            total = 0.0
-            for k in range(d):
-                total += state[a, k] * loadings[j, k]
-            gains[j, a] = total
-            variance += total * loadings[j, a]
-        variances[j] = variance
+            variances[j] += gains[j, a] * loadings[j, a]
         for a in range(d):
-            share = gains[j, a] / variance
-            for b in range(d):
-                state[a, b] -= share * gains[j, b]
+            _add(state, a, -gains[j, a] / variances[j], gains, j)
     return gains, variances
 
 
 @njit(inline="always")
-def _move(transition: Floats, state: Floats) -> None:
-    """state <- T state."""
-    for a in range(len(state)):
-        own = transition[a, a]
+def _move(transitions: Floats, j: int, ends: Ends, state: Floats) -> None:
+    """state <- T_j state."""
+    for a in range(np.uint64(len(state))):
+        own = transitions[j, a, a]
         for c in range(state.shape[1]):
             state[a, c] = own * state[a, c] if abs(state[a, c]) > _NEGLIGIBLE else 0.0
-        for k in range(a + 1, len(state)):
-            _add(state, a, transition[a, k], state, k)
+        for k in range(a + np.uint64(1), ends[a]):
+            _add(state, a, transitions[j, a, k], state, k)
 
 
 @njit(inline="always")
@@ -191,11 +203,17 @@ def _add(out: Floats, row: int, factor: float, source: Floats, other: int) -> No
 
 @_kernel
 def _forward(
-    transitions: Floats, loadings: Floats, gains: Floats, weights: Floats, y: Floats, state: Floats
+    transitions: Floats,
+    ends: Ends,
+    loadings: Floats,
+    gains: Floats,
+    weights: Floats,
+    y: Floats,
+    state: Floats,
 ) -> Floats:
     out = y.copy()
     for j in range(len(y)):
-        _move(transitions[j], state)
+        _move(transitions, j, ends, state)
         for a in range(len(state)):
             _add(out, j, -loadings[j, a], state, a)
         for a in range(len(state)):
@@ -206,40 +224,39 @@ def _forward(
 @_kernel
 def _backward(
     transitions: Floats,
+    ends: Ends,
     loadings: Floats,
     gains: Floats,
     weights: Floats,
     innovations: Floats,
     scores: Floats,
 ) -> Floats:
-    out, d = innovations.copy(), loadings.shape[1]
-    score = np.zeros((d, out.shape[1]))
-    for j in range(len(out) - 1, -1, -1):
+    out, d = innovations.copy(), np.uint64(len(ends))
+    score, moved = np.zeros((d, out.shape[1])), np.zeros((d, out.shape[1]))
+    for j in np.arange(len(out), dtype=np.uint64)[::-1]:
         for a in range(d):
-            _add(out, j, -gains[j, a], score, a)
+            _add(out, j, -gains[j, a], moved, a)
         for a in range(d):
-            _add(score, a, weights[j] * loadings[j, a], out, j)
-        for a in range(d - 1, -1, -1):
+            own = weights[j] * loadings[j, a]
+            for c in range(out.shape[1]):
+                value = moved[a, c] + own * out[j, c]
+                score[a, c], moved[a, c] = value if abs(value) > _NEGLIGIBLE else 0.0, 0.0
             for c in range(out.shape[1] if len(scores) else 0):
                 scores[a, j, c] = score[a, c]
-            own = transitions[j, a, a]
-            for c in range(out.shape[1]):
-                score[a, c] = own * score[a, c] if abs(score[a, c]) > _NEGLIGIBLE else 0.0
-            for k in range(a):
-                _add(score, a, transitions[j, k, a], score, k)
+        for a in range(d):
+            for k in range(a, ends[a]):
+                _add(moved, k, transitions[j, a, k], score, a)
     return out
 
 
 @_kernel
-def _information(transitions: Floats, loadings: Floats, gains: Floats, weights: Floats) -> Floats:
-    count, d = loadings.shape
-    out, state, half, moved = (
-        np.empty((count, d, d)),
-        np.zeros((d, d)),
-        np.empty((d, d)),
-        np.empty(d),
-    )
-    for j in range(count - 1, -1, -1):
+def _information(
+    transitions: Floats, ends: Ends, loadings: Floats, gains: Floats, weights: Floats
+) -> Floats:
+    out, d = np.empty_like(transitions), np.uint64(len(ends))
+    state, half, moved = np.zeros((d, d)), np.empty((d, d)), np.empty(d)
+    starts = np.searchsorted(ends, ends).astype(np.uint64)
+    for j in np.arange(len(out), dtype=np.uint64)[::-1]:
         own = weights[j]
         for a in range(d):
             total = 0.0
@@ -252,15 +269,15 @@ def _information(transitions: Floats, loadings: Floats, gains: Floats, weights: 
                 left, right = loadings[j, a], loadings[j, b]
                 out[j, a, b] = state[a, b] + left * (own * right - moved[b]) - moved[a] * right
         for a in range(d):
-            for b in range(d):
+            for b in range(a + np.uint64(1)):
                 total = 0.0
-                for k in range(a + 1):
+                for k in range(starts[a], a + np.uint64(1)):
                     total += transitions[j, k, a] * out[j, b, k]
                 half[a, b] = total
         for a in range(d):
-            for b in range(a + 1):
+            for b in range(a + np.uint64(1)):
                 total = 0.0
-                for k in range(b + 1):
+                for k in range(starts[b], b + np.uint64(1)):
                     total += half[a, k] * transitions[j, k, b]
                 state[a, b] = state[b, a] = total
     return out
@@ -269,6 +286,7 @@ def _information(transitions: Floats, loadings: Floats, gains: Floats, weights: 
 @_kernel
 def _covariance(
     transitions: Floats,
+    ends: Ends,
     loadings: Floats,
     gains: Floats,
     weights: Floats,
@@ -292,7 +310,7 @@ def _covariance(
                 for a in range(d):
                     _add(near, a, -weights[j] * gains[j, a], read, 0)
                 j += 1
-                _move(transitions[j], near)
+                _move(transitions, j, ends, near)
             read[:] = 0.0
             for a in range(d):
                 near[a, d + i - first] = gains[j, a]

@@ -17,7 +17,8 @@ from bayesmean.model.hyperparameters import Variances
 from bayesmean.signals.grid import Grid
 from bayesmean.signals.processes import effects_of, of_a_curve, polynomial_root, with_polynomial
 
-_SETTLED = 0.01  # a step in the mean, as a share of the noise in it
+_SETTLED = 0.1  # a step in the mean, as a share of the noise in it
+_CUT = 0.02  # the share of its error that the mean may keep until the next V
 _MOST_STEPS = 40
 _BROAD = 16  # polynomials, on which the gaps' effect on an error is exact
 _ALIKE = 0.15  # the range in the log of the share read over which times count as equally well read
@@ -125,6 +126,6 @@ def completed(grid: Grid, span: Floats, gaps: Gaps | None, start: Floats) -> Flo
     left = np.ravel(fill(grid.y - mean @ span.T) @ span / read)
     operator = LinearOperator((mean.size, mean.size), passed, dtype=np.float64)
     enough = _SETTLED * gaps.noise * np.sqrt(mean.size) if gaps else 0.0
-    step = gmres(operator, left, atol=enough, restart=_MOST_STEPS, maxiter=1)[0]
+    step = gmres(operator, left, rtol=_CUT, atol=enough, restart=_MOST_STEPS, maxiter=1)[0]
     fitted = (mean + step.reshape(mean.shape)) @ span.T
     return np.asarray(fitted + fill(grid.y - fitted))

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.special import exprel
 
 from bayesmean._types import Floats
 from bayesmean.estimation.adaptive import Trial
@@ -152,12 +153,11 @@ class Adaptive:
         fit = Means(
             self._plain.signals, self._timeline, spread, log_tau, adaptation, np.exp(2 * logs)
         )
-        gradient, curvature = np.zeros(()), np.zeros(())
+        curvature = expected = seen = np.zeros(())
         for found, innovations in fit.parts:
             (rough, *smooth), groups = fit.traces(found), innovations.shape[1]
-            expected = np.concatenate([[rough.sum(), *smooth], local @ rough])
-            seen = self._products(fit, found, *found.adjusted(innovations))
-            gradient = gradient + 2 * (groups * expected - np.trace(seen, axis1=1, axis2=2))
+            expected = expected + groups * np.concatenate([[rough.sum(), *smooth], local @ rough])
+            seen = seen + self._products(fit, found, *found.adjusted(innovations)).trace(0, 1, 2)
             # The expected curvature is the variance of the gradient, which pairs of probes show.
             probes = found.simulated(_normal(len(innovations) + len(found.root)))
             pairs = self._products(fit, found, *probes)[:, *np.triu_indices(_PROBES, 1)]
@@ -165,7 +165,13 @@ class Adaptive:
             kept = np.ones(len(own))  # the smooth part loses one, as in `Means.traces`
             kept[1] = np.sqrt(1 - 1 / max(own[1, 1], 1))
             curvature = curvature + 4 * groups * own * np.outer(kept, kept)
-        return Trial(fit, fit.deviance, [gradient], lambda: [curvature])
+        # Scaled so, a step multiplies each variance by what is seen over what is expected of it, as
+        # in the update of Fellner and Schall. Fisher's scoring would creep down from a large one.
+        ratios = np.sqrt(exprel(np.log(seen.clip(1e-9) / expected.clip(1e-9))))
+        gradient, steering = 2 * (expected - seen), curvature * np.outer(ratios, ratios)
+        # A stretch that is too rough has little information, and h would swing there.
+        steering += np.diag(gradient.clip(0) * (np.arange(len(seen)) >= len(seen) - len(local)))
+        return Trial(fit, fit.deviance, [gradient], lambda: [curvature], [steering])
 
     def _products(
         self, fit: Means, found: Regression, left: Floats, coefficients: Floats

@@ -1,11 +1,12 @@
 """The model's processes as states that take exact steps: integrated and damped white noise."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import comb, factorial, gammainc
+from scipy.special import gammainc
 
 from bayesmean._types import Floats, Ints
 from bayesmean.linalg.disturbance import Regression, System
@@ -13,12 +14,14 @@ from bayesmean.linalg.ragged import square_root
 from bayesmean.model.effects import EffectCovariance, Matern, features_of
 from bayesmean.model.hyperparameters import Variances
 
+FACTORIAL = np.array([math.factorial(k) for k in range(12)], dtype=np.float64)
+
 
 def taylor(steps: Floats, powers: Ints) -> Floats:
     """(M, d, d) the transitions of states that are a process integrated so many times."""
     apart = powers[:, None] - powers
     terms = steps[:, None] ** np.arange(np.ptp(powers) + 1)
-    return np.asarray(terms[:, apart.clip(0)] * ((apart >= 0) / factorial(apart.clip(0))))
+    return np.asarray(terms[:, apart.clip(0)] * ((apart >= 0) / FACTORIAL[apart.clip(0)]))
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Wiener:
         """With each state multiplied by a factor."""
         distinct, where = np.unique(powers, return_inverse=True)
         root = np.linalg.cholesky(1 / (distinct[:, None] + distinct + 1))[where]
-        return Wiener(factor * steps ** (powers[:, None] + 0.5), root / factorial(powers)[:, None])
+        return Wiener(factor * steps ** (powers[:, None] + 0.5), root / FACTORIAL[powers, None])
 
     @cached_property
     def covariance(self) -> Floats:
@@ -62,12 +65,10 @@ def effects_of(variances: Variances) -> tuple[EffectCovariance, ...]:
     return variances.curve, *variances.shared
 
 
-def materns(effects: Sequence[EffectCovariance], steps: Floats) -> tuple[Floats, Floats, Floats]:
-    """The transitions, shocks and (d,) loadings of some effects' processes, from equilibrium."""
-    processes = [
-        (x.nu, own) for each in effects for x, own in each.processes if isinstance(x, Matern)
-    ]
-    sizes = [int(nu + 0.5) for nu, _ in processes]
+def materns(effects: Sequence[EffectCovariance], steps: Floats) -> System:
+    """Some effects' processes from equilibrium, whose sum is read without noise."""
+    processes = [x for effect in effects for x in effect.processes]
+    sizes = [int(x.nu + 0.5) for x, _ in processes if isinstance(x, Matern)]
     transitions, shocks = np.zeros((2, len(steps), sum(sizes), sum(sizes)))
     loadings, first = np.zeros(sum(sizes)), 0
     # An even grid has a few distinct steps, which differ by rounding.
@@ -75,13 +76,13 @@ def materns(effects: Sequence[EffectCovariance], steps: Floats) -> tuple[Floats,
     for size, (_, (log_sd, log_length)) in zip(sizes, processes, strict=True):
         x, powers = distinct * np.sqrt(2 * size - 1) / np.exp(log_length), np.arange(size)[::-1]
         both, own = powers[:, None] + powers, slice(first, first + size)
-        steady = comb(both, powers) / 2.0**both
+        steady = FACTORIAL[both] / np.outer(FACTORIAL[powers], FACTORIAL[powers]) / 2.0**both
         steady *= np.exp(2 * log_sd) / steady[0, 0]
         reached = gammainc(1 + np.arange(2 * size - 1), 2 * x[:, None])[:, both]
         transitions[:, own, own] = (taylor(x, powers) * np.exp(-x)[:, None, None])[where]
         shocks[:, own, own] = (steady * reached)[where]
         shocks[0, own, own], loadings[first], first = steady, 1.0, first + size
-    return transitions, shocks, loadings
+    return System(transitions, shocks, np.tile(loadings, (len(steps), 1)), 0 * steps, sizes)
 
 
 def coefficient_root(effects: Sequence[EffectCovariance], shares: Floats) -> Floats:
@@ -99,9 +100,9 @@ def of_a_curve(
     effects: Sequence[EffectCovariance], shares: Floats, t: Floats, noise: Floats
 ) -> System:
     """The processes of such a sum at sorted times, read with noise of these variances."""
-    transitions, shocks, loadings = materns(effects, np.diff(t, prepend=t[0]))
-    shocks *= shares.repeat(len(loadings) // len(shares))
-    return System(transitions, shocks, np.tile(loadings, (len(t), 1)), noise)
+    own = materns(effects, np.diff(t, prepend=t[0]))
+    scales = shares.repeat(sum(own.sizes) // len(shares))
+    return replace(own, shocks=own.shocks * scales, noise=noise)
 
 
 def with_polynomial(system: System, root: Floats) -> Regression:

@@ -80,7 +80,7 @@ class Timeline:
         self._span, k = times[-1] - times[0], r + 3 * bool(adaptation)
         # What the gaps hide has processes of its own, like a curve's.
         effects = effects_of(variances) + effects_of(variances)[: bool(series.unseen.any())]
-        each = len(materns(effects[:1], np.zeros(1))[2])
+        each = sum(materns(effects[:1], np.zeros(1)).sizes)
         self._level, d = np.arange(len(effects)).repeat(each), k + each * len(effects)
         ends = np.arange(d) if self.periodic else np.array([r, r + 2] if adaptation else [], int)
 
@@ -94,7 +94,13 @@ class Timeline:
         last = np.arange(len(steps) - len(ends), len(steps))
 
         self._transitions = np.zeros((len(steps), d, d))
-        self._transitions[:, k:, k:], self._shocks, loadings = materns(effects, steps)
+        own = materns(effects, steps)
+        self._transitions[:, k:, k:], self._shocks, loadings = (
+            own.transitions,
+            own.shocks,
+            own.loadings[0],
+        )
+        self._sizes = [k, *own.sizes]
         self._shocks *= series.volatility[1, after % len(series.t), None, None]
         self._shocks[0] *= not self.periodic
         if r:
@@ -188,7 +194,7 @@ class Timeline:
         if prior and r:
             roughness = self.roughness(prior) if roughness is None else roughness
             shocks[:, :r, :r] += roughness[:, None, None] * self.rough.covariance
-        system = System(self._transitions, shocks, loadings, noise)
+        system = System(self._transitions, shocks, loadings, noise, self._sizes)
         return Regression(system, np.hstack(taken), start, flat)
 
     def roughness(self, prior: Prior) -> Floats:

@@ -63,5 +63,7 @@ def _noise_as_a_state(system: System) -> System:
     moves, shocks = (
         np.pad(x, ((0, 0), (1, 0), (1, 0))) for x in (system.transitions, system.shocks)
     )
-    shocks[:, 0, 0] = system.noise
-    return System(moves, shocks, np.insert(system.loadings, 0, 1.0, axis=1), 0 * system.noise)
+    shocks[:, 0, 0], sizes = system.noise, [1, *system.sizes]
+    return System(
+        moves, shocks, np.insert(system.loadings, 0, 1.0, axis=1), 0 * system.noise, sizes
+    )
