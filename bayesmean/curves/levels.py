@@ -79,10 +79,10 @@ class ObservedUnits:
             ids = asked.among(matrices)
             own, self.ids = np.flatnonzero(ids >= 0), ids[ids >= 0]
             found = (version.posteriors(matrices)[1][asked.level] for version in state.versions)
-            self.views = [(beta[own], covariance[own]) for beta, covariance in found]
-            path = np.arange(len(layout.model.levels) - asked.level + layout.crossed_levels)
-            depth = 1 if asked.loadings is None else len(path) - layout.crossed_levels
-            shared, per_view = np.tile(path < depth, (len(own), 1)), np.ones_like(own)
+            depth = 1 if asked.loadings is None else len(layout.model.levels) - asked.level
+            used = np.r_[: depth * layout.shared_widths[0], -layout.width : 0]
+            self.views = [(x[np.ix_(own, used)], y[np.ix_(own, used, used)]) for x, y in found]
+            shared, per_view = np.ones((len(own), depth), bool), np.ones_like(own)
         else:
             assert state.crossed
             self.ids, self.views = np.arange(len(asked.numbers)), [state.crossed]

@@ -1,13 +1,14 @@
 """The trajectories of curves that were in the fit. `trajectories` has the formulas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.curves.correction import VarianceCorrection, extra_noise
 from bayesmean.curves.levels import units_in
 from bayesmean.curves.probe import Probe
@@ -19,7 +20,7 @@ from bayesmean.engine.elimination import FactoredBatch
 from bayesmean.engine.factored import Factored
 from bayesmean.engine.matrices import BatchMatrices
 from bayesmean.linalg.ragged import Ragged
-from bayesmean.linalg.rows import DenseRows
+from bayesmean.linalg.rows import DenseRows, PlacedRows
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,16 @@ class _Version:
     part: Factored
     beta: Floats
     covariance: Floats
+
+    def in_cells(self) -> "_Version":
+        """Where each block has one crossed level: with the sum of its shared effects as one."""
+        matrices, part = self.part.matrices, copy(self.part)
+        if not isinstance(rows := matrices.rows, PlacedRows):
+            return self
+        view = rows.cells.per_view.cumsum().searchsorted(matrices.sizes.cumsum())
+        part.matrices = replace(matrices, rows=rows.cells, view=view)
+        latent = rows.in_cells(self.beta, both=False), rows.in_cells(self.covariance, both=True)
+        return _Version(self.state, part, *latent)
 
     @cached_property
     def white(self) -> Ragged:
@@ -65,7 +76,7 @@ class ObservedCurves:
     """
 
     def __init__(
-        self, versions: list[_Version], variation: Variation | None, effect_only: bool
+        self, versions: Sequence[_Version], variation: Variation | None, effect_only: bool
     ) -> None:
         self.versions, self.variation, self.effect_only = versions, variation, effect_only
         self.state, self.matrices = versions[0].state, versions[0].part.matrices
@@ -79,31 +90,22 @@ class ObservedCurves:
         effect_only: bool,
     ) -> list["ObservedCurves"]:
         """Of some curves, given the batch that holds the ``whole`` of their clusters."""
-        factored = [(version, *version.factor(whole)) for version in state.versions]
+        at: Ints | slice = slice(None)
         if asked is not whole:
             (ids, around), (own, views) = units_in(whole, 0), units_in(asked, 0)
             examples = own[np.unique(views, return_index=True)[1]]
             at = around[pd.Index(ids).get_indexer(pd.Index(examples))]
-            factored = [
-                (
-                    version,
-                    FactoredBatch(version.variances, version.shared, asked),
-                    beta[at],
-                    cov[at],
-                )
-                for version, _, beta, cov in factored
+
+        def parts(own: State) -> list[_Version]:
+            batch, beta, covariance = own.factor(whole)
+            batch = batch if asked is whole else FactoredBatch(own.variances, own.shared, asked)
+            latent = beta[at], covariance[at]
+            return [
+                _Version(own.in_group(x.matrices.group), x, *latent).in_cells() for x in batch.parts
             ]
-        return [
-            ObservedCurves(
-                [
-                    _Version(own.in_group(part.group), batch.parts[k], *latent)
-                    for own, batch, *latent in factored
-                ],
-                variation,
-                effect_only,
-            )
-            for k, part in enumerate(asked.parts)
-        ]
+
+        each = zip(*map(parts, state.versions), strict=True)
+        return [ObservedCurves(versions, variation, effect_only) for versions in each]
 
     def answers(self, probe: Probe) -> Iterator[Answer]:
         """For each version of the state; only the first is ever joint."""
@@ -127,14 +129,12 @@ class ObservedCurves:
     def _loadings(self) -> DenseRows:
         """Of each block's trajectory on the mean's terms, its clusters and the crossed levels."""
         layout, blocks = self.state.layout, self.matrices.blocks
-        columns = [layout.loadings(blocks.design)]
-        columns += [
-            np.ones((len(blocks.design), 1)) for level in layout.model.levels if level.effect
-        ]
-        if layout.model.crossed and blocks.design.crossed is not None:
-            columns.append(
-                1.0 * (blocks.design.crossed[:, None] == np.arange(layout.crossed_levels))
-            )
+        shared, crossed = self.versions[0].beta.shape[1] - layout.width, blocks.design.crossed
+        count = shared // max(self.state.interpolation(blocks.design.t[:1]).shape[1], 1)
+        columns = [layout.loadings(blocks.design), np.ones((len(blocks.design), count))]
+        if crossed is not None and count > 1:
+            levels = np.arange(layout.crossed_levels)
+            columns[1][:, -len(levels) :] = crossed[:, None] == levels
         averages = (
             np.add.reduceat(np.hstack(columns), offsets(blocks.sizes)[:-1]) / blocks.sizes[:, None]
         )

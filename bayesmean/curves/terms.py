@@ -24,7 +24,7 @@ class Terms:
 
     Attributes:
         functions: (coefficients, k) the function that goes with each coefficient.
-        term: the term to which each belongs. A term's coefficients lie together.
+        term: the term to which each belongs.
     """
 
     probe: Probe
@@ -63,7 +63,7 @@ class Terms:
         )
         for term in np.flatnonzero(loadings.matrix.any(axis=0)):
             own, loading = self.term == term, loadings.matrix[:, term, None]
-            with_term = covariance[:, :, own] @ self.functions[own]
+            with_term = np.tensordot(covariance[:, :, own], self.functions[own], 1)
             variance += loading * loadings.times(self._by_term(with_term))
             if rows:
                 with_rows += loading.repeat(rows[1], axis=0) * rows[0].times(with_term)
@@ -80,9 +80,8 @@ class Terms:
 
     def _by_term(self, coefficients: Floats) -> Floats:
         """(views, terms, k) from (views, coefficients, k or 1)."""
-        firsts = np.flatnonzero(np.diff(self.term, prepend=-1))
-        sums = np.add.reduceat(self.functions * coefficients, firsts, axis=1)
-        return np.ascontiguousarray(sums[:, np.argsort(self.term[firsts])])
+        member = 1.0 * (np.arange(self.term.max() + 1)[:, None] == self.term)
+        return np.asarray(member @ (self.functions * coefficients))
 
 
 def between_knots(state: State, mean: Mean, probe: Probe, loadings: Floats) -> Floats:

@@ -27,7 +27,7 @@ _OF_READING = 10_000  # multiplications that take as long as all else in a pass 
 _AFFORDABLE = 1e10  # multiplications in a pass that takes about a second
 #: The least gain in rows that repays compression, and that repays the further rounds which an
 #: effect may then need, from the first 20 knots.
-_COMPRESSION, _AT_FIRST = 2, 8
+_COMPRESSION, _AT_FIRST = 1.5, 8
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Problem:
             and self.model.describes_curves
         ):
             return longest
-        return max(_ALWAYS_SHORT, 3 * knots // 2)
+        return max(_ALWAYS_SHORT, int(_COMPRESSION * knots))
 
     def layout(self, basis: Basis) -> Layout:
         return layout_of(

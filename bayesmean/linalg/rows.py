@@ -177,7 +177,7 @@ class PlacedRows:
     size: int
 
     def times(self, coefficients: Floats) -> Floats:
-        return self.cells.times(self._in_cells(coefficients, both=False))
+        return self.cells.times(self.in_cells(coefficients, both=False))
 
     def collect(self, values: Floats) -> Floats:
         return self._in_views(self.cells.collect(values), both=False)
@@ -186,9 +186,10 @@ class PlacedRows:
         return self._in_views(self.cells.gram(weights), both=True)
 
     def blocks(self, middle: Floats, sizes: Ints) -> Ragged:
-        return self.cells.blocks(self._in_cells(middle, both=True), sizes)
+        return self.cells.blocks(self.in_cells(middle, both=True), sizes)
 
-    def _in_cells(self, of_views: Floats, both: bool) -> Floats:
+    def in_cells(self, of_views: Floats, both: bool) -> Floats:
+        """The views' coefficients in the cells' columns, or their covariance on ``both`` axes."""
         width = self.cells.matrix.shape[1]
         out = np.zeros((len(self.view), width, width if both else of_views.shape[2]))
         _exchange(
