@@ -1,6 +1,6 @@
 """Random studies with clusters, sharp means or real dense signals, for the coverage benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -119,3 +119,26 @@ def signals(
     curve, t = _design(rng, len(rows), None, times)
     table = {"curve": curve, "t": t, "y": values[rows].ravel(), "cluster": cluster[curve]}
     return Study(pd.DataFrame(table), times, values.mean(axis=0))
+
+
+def paired_signals(
+    rng: Generator, path: Path, columns: tuple[tuple[str, ...], str, str], n: int
+) -> Study:
+    """n real subjects with all their curves, in the two arms of the curve's second column."""
+    population = _population(path, *columns, 1)
+    subjects, times = population.index.levels[0], population.columns.to_numpy(np.float64)
+    drawn = pd.concat([population.loc[x] for x in rng.choice(subjects, n)], keys=range(n))
+    curve, t = _design(rng, len(drawn), None, times)
+    cluster, arm = (codes[curve] for codes in drawn.index.codes[:2])
+    table = {"curve": curve, "t": t, "y": drawn.to_numpy().ravel(), "cluster": cluster}
+    first, second = population.groupby(level=1).mean().to_numpy()
+    return Study(pd.DataFrame(table).assign(arm=np.where(arm, "b", "a")), times, first - second)
+
+
+def with_gaps(rng: Generator, path: Path, draw: Callable[[Generator, Path], Study]) -> Study:
+    """Each curve loses three stretches of 6% of the times, and up to 15% at its end."""
+    study = draw(rng, path)
+    curve, u = study.table["curve"], study.table["t"].rank(pct=True).to_numpy()[:, None]
+    places = rng.random((curve.max() + 1, 4))[curve]
+    lost = (np.abs(u - places[:, :3]) < 0.03).any(axis=1) | (u[:, 0] > 1 - 0.15 * places[:, 3] ** 4)
+    return Study(study.table[~lost], study.grid, study.truth)

@@ -225,6 +225,18 @@ SIGNALS = {
     "ecg": Scenario(partial(_ecg, n=30), file="ecg.csv.gz"),
     "erp-whole": Scenario(partial(_erp, n=20, every=1), file="erp.csv.gz"),
     "ecg-whole": Scenario(partial(_ecg, n=30, every=1), file="ecg.csv.gz"),
+    "erp-gaps": Scenario(
+        partial(multilevel.with_gaps, draw=partial(_erp, n=20, every=1)), file="erp.csv.gz"
+    ),
+    "erp-subjects": Scenario(
+        partial(_erp, n=15, every=1, trials=(2, 8)), arguments=_CLUSTERED, file="erp.csv.gz"
+    ),
+    "erp-paired": Scenario(
+        partial(multilevel.paired_signals, columns=_erp.keywords["columns"], n=15),
+        contrast,
+        _CLUSTERED | {"group": "arm"},
+        file="erp.csv.gz",
+    ),
 }
 
 SUITES = {
