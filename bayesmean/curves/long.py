@@ -104,6 +104,7 @@ class LongCurves:
         sizes, self.shared = curves.sizes + _UNREAD, np.zeros_like(left)
         above = np.zeros((1, len(t)))
         above[0, t.searchsorted(grid.t, "right") - 1] = grid.weight
+        leverage = (loadings @ grid.mixing.T) ** 2 @ grid.shares[:, 0]
         self._levels: list[_Level] = []
         for level, unit in list(enumerate(units))[::-1]:
             size, first = np.bincount(unit, sizes), np.unique(unit, return_index=True)[1]
@@ -112,14 +113,15 @@ class LongCurves:
             for k, inner in enumerate(units[: level + 1]):
                 shares[:, k] = average @ np.bincount(inner, sizes)[inner] / size
             # A unit's part in its parent, and the sum of the squared parts of all in that parent.
+            unspent = solution.unspent[level] if numbers.size else 1 - leverage.clip(max=1)
             was_fitted = np.bincount(unit, members.fitted) > 0
             if self._levels:
                 parent = self._levels[0].unit[first]
                 part = size / np.bincount(parent, size)[parent]
                 kept, crowd = 1 - part, np.bincount(parent, part**2)[parent]
             else:
-                parent, kept, crowd = 0 * first, 1.0 + 0 * size, 1 - solution.unspent[level]
-            kept = kept * np.where(was_fitted, solution.unspent[level], 1.0)
+                parent, kept, crowd = 0 * first, 1.0 + 0 * size, 1 - unspent
+            kept = kept * np.where(was_fitted, unspent, 1.0)
             # In its gaps a unit is unknown by all of its own variance, and by its parent's error.
             in_gaps = 1 + np.minimum(crowd / kept.clip(1e-300), 1)
             own = average @ read

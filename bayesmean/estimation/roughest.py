@@ -40,5 +40,4 @@ def for_the_roughest(found: Smoothing) -> Smoothing:
     raised = found.conditional.log_tau[0] - centre.log_tau[0]
     if step[0] <= max(raised * (found.conditional.penalties is centre.penalties), 0):
         return found
-    fit = centre.with_prior(centre.log_tau + step)
-    return Smoothing(fit, fit, lambda: [(x + step, own) for x, own in found.others()])
+    return found.raised(step)

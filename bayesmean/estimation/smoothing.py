@@ -1,16 +1,15 @@
 """The prior of the mean, chosen at a given V, and how uncertain that choice is."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional, Penalties
-from bayesmean.estimation.adaptive import Search, Trial, adapt
+from bayesmean.estimation.adaptive import adapt
+from bayesmean.estimation.choice import Choice, apart, choose
 from bayesmean.estimation.features import Features
-from bayesmean.estimation.newton import Point
 from bayesmean.estimation.one_lam import (
     Scan,
     best_multiple,
@@ -19,32 +18,19 @@ from bayesmean.estimation.one_lam import (
     profiled,
     scan,
 )
-from bayesmean.estimation.restart import misfits, restarted
+from bayesmean.estimation.restart import Found, misfits
 from bayesmean.estimation.risk import Risk, safer
+from bayesmean.estimation.solution import Node
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.mean import Query
 from bayesmean.uncertainty.nodes import nodes
 
 FEW_READINGS = 400  # up to which a fit can end on the interpolant by chance
 FEWEST_WIGGLES = 4  # penalised coefficients, without which three scales cannot be told apart
-#: Its priors keep each part of an adaptive prior off zero, which costs about 7 in deviance where
-#: the mean is straight. It is taken once it has made up for all but this much.
-UNNEEDED = 2.0
 _COMPARED = 200  # the most knots at which two fits are compared
 
 
-@dataclass(frozen=True)
-class Smoothing:
-    """The fitted prior, and others of equal weight that stand for its posterior.
-
-    Attributes:
-        centre: the fit under the prior in the middle of that posterior.
-        others: gives the log taus and the penalties of each; none where lam was given.
-    """
-
-    conditional: Conditional
-    centre: Conditional
-    others: Callable[[], list[tuple[Floats, Penalties]]] = list
+Smoothing: TypeAlias = Choice[Conditional, Penalties]
 
 
 def by_marginal_likelihood(
@@ -52,42 +38,57 @@ def by_marginal_likelihood(
 ) -> Smoothing:
     """The kernel (10) or, given a lattice, an adaptive prior if the data ask for one.
 
-    The band allows for the adaptive priors either way, since the data may ask too faintly. With
-    ``rescale`` each prior is taken at the best multiple of all the variances.
+    With ``rescale`` each prior is taken at the best multiple of all the variances.
     """
-    likelihood = loose.likelihood
-    size = likelihood.layout.size
-    found = scan(loose, rescale)
-    plain = loose.with_prior(found.best)
-    if rescale and size <= FEW_READINGS and plain.edf > size / 2:
-        found = off_the_interpolant(found)
-        plain = loose.with_prior(found.best)
-    flexible, multiple = None, best_multiple(plain) if rescale else 1.0
-    if lattice and len(likelihood.plain[0].root) >= FEWEST_WIGGLES:
-        likely = _posterior(plain, found, multiple)[0]
-        solver, space = partial(Features, plain, lattice, rescale), likelihood.layout.basis.prior
-        earlier = (before.log_tau, before.adaptations) if before else None
-        search_from = partial(adapt, solver, space, lattice, likely)
-        flexible = search_from(earlier)
-        if flexible and not flexible[0].step:
-            missed = misfits(*_beside(flexible[1].result.fit, loose, multiple))
-            knots = likelihood.layout.basis.some_knots(_COMPARED)
-            flexible = restarted(flexible, knots[missed], float(loose.log_tau[0]), search_from)
-        # A sharp point of a surface has too few readings near it to show in the likelihood, and a
-        # prior that is smoother everywhere would flatten it unseen.
-        flexible = flexible if flexible and (space.dims == 1 or flexible[0].step) else None
-    if flexible and flexible[0].step and (safe := safer(flexible[1].result.fit, Risk.of(loose))):
-        return _rescaled(_alone(safe, flexible[1].result.fit), rescale)
-    if flexible:
-        search, best = flexible
-        wider = Smoothing(best.result.fit, best.result.fit, partial(_others, search, best))
-        if search.varies or profiled(wider.centre, rescale) < profiled(plain, rescale) + UNNEEDED:
-            return _rescaled(wider, rescale)
-    if (broad := floored(loose, found)) is not found:
-        found, plain = broad, loose.with_prior(broad.best)
-    wider = wider if flexible else about(plain, found, multiple)
-    plain = wider.centre if not rescale and apart(*_beside(plain, wider.centre)[:2]) else plain
-    return _rescaled(replace(wider, conditional=plain), rescale)
+    fits = _OnKnots(loose, lattice, before, rescale)
+    return _rescaled(choose(fits, loose.likelihood.layout.basis.prior.dims), rescale)
+
+
+class _OnKnots:
+    """The `Fits` on a basis."""
+
+    def __init__(
+        self, loose: Conditional, lattice: Lattice | None, before: Conditional | None, rescale: bool
+    ) -> None:
+        self._loose, self._lattice, self._rescale = loose, lattice, rescale
+        self._basis, size = loose.likelihood.layout.basis, loose.likelihood.layout.size
+        self._start = (before.log_tau, before.adaptations) if before else None
+        self._scan = scan(loose, rescale)
+        self._plain = loose.with_prior(self._scan.best)
+        if rescale and size <= FEW_READINGS and self._plain.edf > size / 2:
+            self._scan = off_the_interpolant(self._scan)
+            self._plain = loose.with_prior(self._scan.best)
+        self._multiple = best_multiple(self._plain) if rescale else 1.0
+
+    def search(self, start: Node | None = None) -> Found[Conditional] | None:
+        if not self._lattice or len(self._loose.likelihood.plain[0].root) < FEWEST_WIGGLES:
+            return None
+        likely = _posterior(self._plain, self._scan, self._multiple)[0]
+        solver = partial(Features, self._plain, self._lattice, self._rescale)
+        return adapt(solver, self._basis.prior, self._lattice, likely, start or self._start)
+
+    def missed(self, fit: Conditional) -> tuple[Floats, float]:
+        at = misfits(*_beside(fit, self._loose, self._multiple))
+        return self._basis.some_knots(_COMPARED)[at], float(self._loose.log_tau[0])
+
+    def safer(self, found: Found[Conditional]) -> Smoothing | None:
+        return _safer(found[1].result.fit, self._loose) if found[0].step else None
+
+    def others(self, found: Found[Conditional]) -> list[tuple[Floats, Penalties]]:
+        features, priors = found[0].solver, found[0].others(found[1])
+        assert isinstance(features, Features)
+        return [(x, tuple(features.penalty(a)[0] for a in own if a)) for x, own in priors]
+
+    def excess(self, fit: Conditional) -> float:
+        return profiled(fit, self._rescale) - profiled(self._plain, self._rescale)
+
+    def usual(self) -> Smoothing:
+        broad = floored(self._loose, self._scan)
+        plain = self._plain if broad is self._scan else self._loose.with_prior(broad.best)
+        return about(plain, broad, self._multiple)
+
+    def apart(self, fit: Conditional, other: Conditional) -> bool:
+        return not self._rescale and apart(*_beside(fit, other)[:2])
 
 
 def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Smoothing:
@@ -97,34 +98,14 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
     start = loose.with_prior(other.log_tau - other.theta[len(penalties)] * rescale, penalties)
     found = scan(start, rescale, centred=True)
     fit = start.with_prior(found.best)
-    if safe := safer(fit, Risk.of(loose)):
-        return _rescaled(_alone(safe, fit), rescale)
-    return _rescaled(about(fit, found, best_multiple(fit) if rescale else 1.0), rescale)
+    chosen = _safer(fit, loose) or about(fit, found, best_multiple(fit) if rescale else 1.0)
+    return _rescaled(chosen, rescale)
 
 
-def _others(
-    search: Search[Conditional], best: Point[Trial[Conditional]]
-) -> list[tuple[Floats, Penalties]]:
-    features = search.solver
-    assert isinstance(features, Features)
-    return [(x, tuple(features.penalty(a)[0] for a in own if a)) for x, own in search.others(best)]
-
-
-def _alone(fit: Conditional, likely: Conditional) -> Smoothing:
-    """A prior that the likelihood did not choose, and so has no posterior about it.
-
-    The risk speaks only of the knots, so between them the likely prior still holds.
-    """
-    return Smoothing(fit, likely, [(fit.log_tau, fit.penalties)].copy)
-
-
-def apart(gaps: Floats, variances: Floats) -> bool:
-    """Whether a fit lies more than an sd from another, which the likelihood cannot tell from it.
-
-    The likelihood in tau can be flat down to zero, where a random effect that has the mean's own
-    shape takes that shape over. So its peak is trusted only where the answer does not hang on it.
-    """
-    return bool(np.mean((gaps**2 / variances).max(axis=1)) > 1)
+def _safer(likely: Conditional, loose: Conditional) -> Smoothing | None:
+    """The risk speaks only of the knots, so between them the likely prior still holds."""
+    fit = safer(likely, Risk.of(loose))
+    return Choice(fit, likely, [(fit.log_tau, fit.penalties)].copy, True) if fit else None
 
 
 def _beside(fit: Conditional, other: Conditional, multiple: float = 1.0) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesmean._types import Floats, Ints
 from bayesmean.model.mean import Query
-from bayesmean.signals.means import Choice, Means
+from bayesmean.signals.means import Chosen, Means
 from bayesmean.signals.posterior import SignalPosterior, Smoother, independent, scaled, squared
 from bayesmean.signals.readings import Signals
 from bayesmean.signals.timeline import Prior
@@ -43,9 +43,9 @@ class SignalError:
     likely: Floats
 
     @staticmethod
-    def of(posterior: SignalPosterior, chosen: list[Choice], nodes: Nodes) -> "SignalError":
-        centre = (*(x.centre.prior for x in chosen), posterior.priors[-1])
-        likely = np.array([(x.likely or x.fit).prior.tau2 / x.fit.prior.tau2 for x in chosen] + [1])
+    def of(posterior: SignalPosterior, chosen: list[Chosen], nodes: Nodes) -> "SignalError":
+        centre = (*(x.middle.prior for x in chosen), Prior(0.0))
+        likely = np.array([x.centre.prior.tau2 / x.middle.prior.tau2 for x in chosen] + [1])
         signals, (smoother, at) = posterior.signals, posterior.everywhere()
         _, scores, modelled, _ = _parts(smoother, signals, [centre], False)
         seen, trust = (
@@ -53,8 +53,10 @@ class SignalError:
             signals.trust(signals.t[at]),
         )
         dispersion = dispersion_of(trust, seen, modelled)
+        # A constant has too few directions to show its own.
+        dispersion[signals.lam < 0] = dispersion[signals.lam == 0].mean()
         sampling = blended(trust, dispersion, seen, modelled).mean(axis=1)
-        common = _common_shape(chosen[0].centre)
+        common = _common_shape(chosen[0].middle)
         return SignalError(posterior, nodes, dispersion, sampling, common, likely)
 
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:

@@ -1,15 +1,15 @@
 """The likelihood of some series at a given V, as a function of the prior that they share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import exprel
 
 from bayesmean._types import Floats
 from bayesmean.estimation.adaptive import Trial
+from bayesmean.estimation.choice import Choice
 from bayesmean.estimation.solution import Node
 from bayesmean.linalg.disturbance import Regression
 from bayesmean.model.adaptation import Adaptation, Lattice
@@ -109,19 +109,7 @@ class Means:
         return out
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The fit under one lam's prior, and others of equal weight that stand for its posterior.
-
-    Attributes:
-        centre: the fit under the prior in the middle of those.
-        likely: the likelihood's own fit, if the risk has overruled it.
-    """
-
-    fit: Means
-    centre: Means
-    others: Sequence[Node] = ()
-    likely: Means | None = None
+Chosen: TypeAlias = Choice[Means, tuple[Adaptation | None, ...]]
 
 
 def joined(each: list[Node]) -> Node:

@@ -71,6 +71,16 @@ def regressed(
     return Signals(grid.t, grid.weight, *series, mixing.T, *errors)
 
 
+def left_out(grid: Grid, signals: Signals) -> float:
+    """The share of the readings that lie where some series of their group has no value."""
+    if signals.read.all():
+        return 0.0
+    groups = np.flatnonzero(signals.lam == 0)
+    lacking = (signals.read[groups].T == 0) @ (np.abs(signals.mixing[groups]) > _NOTHING)[:, groups]
+    counts = np.isfinite(grid.y) @ (grid.loadings[:, groups] * grid.multiplier[:, None] ** 2)
+    return float(counts[lacking].sum() / counts.sum())
+
+
 def _solved(grid: Grid, variances: Variances) -> Floats:
     """(k, J) K^-1 X, where K is the columns' covariance at a typical time over one curve's."""
     if not grid.members:

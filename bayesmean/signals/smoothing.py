@@ -1,4 +1,4 @@
-"""The prior of the mean at a given V, chosen by the rules of `estimation.smoothing`."""
+"""The prior of the mean at a given V, as `estimation.choice` asks for it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,15 +8,15 @@ from scipy.interpolate import CubicSpline
 
 from bayesmean._types import Floats
 from bayesmean.estimation.adaptive import adapt
-from bayesmean.estimation.restart import Found, misfits, restarted
+from bayesmean.estimation.choice import Choice, apart, choose
+from bayesmean.estimation.restart import Found, misfits
 from bayesmean.estimation.risk import safer
 from bayesmean.estimation.roughest import raise_asked
-from bayesmean.estimation.smoothing import UNNEEDED, apart
 from bayesmean.estimation.solution import Node
 from bayesmean.estimation.spectrum import Profile
 from bayesmean.model.adaptation import Lattice
 from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters
-from bayesmean.signals.means import Adaptive, Choice, Means
+from bayesmean.signals.means import Adaptive, Chosen, Means
 from bayesmean.signals.risk import beside_the_series, risk_beside_the_series
 from bayesmean.uncertainty.nodes import nodes
 
@@ -24,61 +24,74 @@ _BEYOND = 2.5  # in log tau, past which a fit is as good as the polynomial, or t
 _RAISES = np.arange(0, 4, 0.5)  # in log tau, among which each group may choose
 
 
-def smoothed(plain: Means, hyper: Hyperparameters) -> Choice:
-    profile = _Tabulated.of(plain)
-    median, sd = profile.posterior(2 * (profile.origin - np.log(hyper.parameters[0].scale)))
-    fit, centre = (
-        plain.with_prior(np.array([profile.origin - x / 2])) for x in (profile.best(False), median)
-    )
-    others: list[Node] = [(x, (None,)) for x in nodes(centre.log_tau, np.array([[sd**2 / 4]]))]
-    if hyper.model.adaptive and (flexible := _adapted(fit, centre.log_tau)):
-        (search, point), centre = flexible, flexible[1].result.fit
-        others = [_walled(node, centre) for node in search.others(point)]
-        fit = centre if search.varies or centre.deviance < fit.deviance + UNNEEDED else fit
-        if len(centre.deviances) > 1:
-            tried = np.transpose([centre.with_prior(centre.log_tau + x).deviances for x in _RAISES])
-            if step := raise_asked(_RAISES, tried - tried[:, :1]):
-                fit = centre = centre.with_prior(centre.log_tau + step)
-                others = [(log_tau + step, own) for log_tau, own in others]
-    if fit is not centre:
-        own, other = beside_the_series(fit), beside_the_series(centre)
-        fit = centre if apart(own[0] - other[0], other[2]) else fit
-    if safe := safer(fit, risk_beside_the_series(fit.posterior)):
-        return Choice(safe, safe, [safe.node], fit)
-    return Choice(fit, centre, others)
+def smoothed(plain: Means, hyper: Hyperparameters) -> Chosen:
+    found = choose(_InStateSpace(plain, hyper), dims=1)
+    if not hyper.model.adaptive or len((fit := found.middle).deviances) == 1:
+        return found
+    tried = np.transpose([fit.with_prior(fit.log_tau + x).deviances for x in _RAISES])
+    step = raise_asked(_RAISES, tried - tried[:, :1])
+    return replace(found, centre=fit).raised(np.array([step])) if step else found
 
 
 def loose(plain: Means) -> Floats:
-    """(1,) a log tau at which the fit is nearly the column means."""
+    """(1,) a log tau at which the fit is nearly its series."""
     return _range(plain)[1:] - _BEYOND
 
 
-def _adapted(plain: Means, likely: Floats) -> Found[Means] | None:
-    signals, space = plain.signals, plain.timeline.variances.curve.space
-    lattice = Lattice.among(signals.t[:, None], space.periodic)
-    search_from = partial(adapt, partial(Adaptive, plain, lattice), space, lattice, likely)
-    found = search_from(None)
-    if not found or found[0].step:
-        return found
-    missed = misfits(*beside_the_series(found[1].result.fit))
-    return restarted(found, signals.t[missed, None], float(loose(plain)[0]), search_from)
+class _InStateSpace:
+    """The `Fits` of the series that share one prior."""
+
+    def __init__(self, plain: Means, hyper: Hyperparameters) -> None:
+        profile, self._model = _Tabulated.of(plain), hyper.model
+        median, sd = profile.posterior(2 * (profile.origin - np.log(hyper.parameters[0].scale)))
+        shifts = profile.best(False), median
+        self._plain, centre = (plain.with_prior(np.array([profile.origin - x / 2])) for x in shifts)
+        others: list[Node] = [(x, (None,)) for x in nodes(centre.log_tau, np.array([[sd**2 / 4]]))]
+        self._usual: Chosen = Choice(self._plain, centre, others.copy)
+
+    def search(self, start: Node | None = None) -> Found[Means] | None:
+        if not self._model.adaptive:
+            return None
+        space, likely = self._model.mean.prior, self._usual.centre.log_tau
+        lattice = Lattice.among(self._plain.signals.t[:, None], space.periodic)
+        return adapt(partial(Adaptive, self._plain, lattice), space, lattice, likely, start)
+
+    def missed(self, fit: Means) -> tuple[Floats, float]:
+        return fit.signals.t[misfits(*beside_the_series(fit)), None], float(loose(self._plain)[0])
+
+    def safer(self, found: Found[Means]) -> Chosen | None:
+        likely = found[1].result.fit
+        fit = safer(likely, risk_beside_the_series(likely.posterior))
+        return Choice(fit, likely, [fit.node].copy, True) if fit else None
+
+    def others(self, found: Found[Means]) -> list[Node]:
+        return _walled(found[0].others(found[1]), found[1].result.fit)
+
+    def excess(self, fit: Means) -> float:
+        return fit.deviance - self._plain.deviance
+
+    def usual(self) -> Chosen:
+        return self._usual
+
+    def apart(self, fit: Means, other: Means) -> bool:
+        own, theirs = beside_the_series(fit), beside_the_series(other)
+        return apart(own[0] - theirs[0], theirs[2])
 
 
-def _walled(node: Node, centre: Means) -> Node:
-    """A node that is no rougher than the centre where that would only add swings between readings.
+def _walled(priors: list[Node], centre: Means) -> list[Node]:
+    """Priors that are no rougher than the centre where that would only add swings between readings.
 
     The likelihood has a wall there, which Laplace's method does not see.
     """
-    (log_tau, (own,)), signals = node, centre.signals
-    assert own
-    assert centre.adaptation
+    signals, like = centre.signals, centre.adaptation
+    assert like
     noise = np.mean([np.sum(np.diff(x, axis=0) ** 2) for x in signals.scores]) / len(signals.t)
-    gaps = np.gradient(own.lattice.axes[0]) * len(own.lattice) / len(signals.t)
+    gaps = np.gradient(like.lattice.axes[0]) * len(like.lattice) / len(signals.t)
     wall = np.log(noise + NOISE_FLOOR**2) / 2 - (centre.timeline.order - 0.5) * np.log(gaps)
-    wall = np.maximum(
-        wall - np.log(centre.spread) - own.warp, centre.log_tau + centre.adaptation.local
-    )
-    return log_tau, (replace(own, local=np.minimum(own.local, wall - log_tau)),)
+    wall = np.maximum(wall - np.log(centre.spread) - like.warp, centre.log_tau + like.local)
+    return [
+        (x, (replace(own, local=np.minimum(own.local, wall - x)),)) for x, (own,) in priors if own
+    ]
 
 
 def _range(plain: Means) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesmean.engine.blocks import Blocks
+from bayesmean.estimation.choice import Choice
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.solve import Lam
 from bayesmean.model.effects import Matern, processes_of
@@ -12,10 +13,10 @@ from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters
 from bayesmean.signals.band import SignalError
 from bayesmean.signals.gaps import Gaps, completed
 from bayesmean.signals.grid import Grid
-from bayesmean.signals.means import Choice, Means, joined
+from bayesmean.signals.means import Means, joined
 from bayesmean.signals.posterior import SignalPosterior
 from bayesmean.signals.readings import Signals
-from bayesmean.signals.regression import regressed
+from bayesmean.signals.regression import left_out, regressed
 from bayesmean.signals.smoothing import loose, smoothed
 from bayesmean.signals.solution import SignalSolution
 from bayesmean.signals.strata import Strata
@@ -25,6 +26,7 @@ from bayesmean.signals.volatility import volatility
 
 LONG = 150  # readings in a curve, from which state space is the quicker
 _MOST_FETCHED = 10_000_000  # values from Dask's workers, once they are condensed
+_MOST_LEFT_OUT = 0.01  # of the readings, at times that lack a group to which theirs is tied
 _MOST_FILLS = 10  # of the gaps, each at the V of the last, until that stays as it is
 _TOLERANCE, _ROUGHLY = 5e-3, 0.5  # in deviance, without gaps and with them
 
@@ -52,8 +54,10 @@ def _entries(blocks: Blocks) -> int:
 
 def _solution(
     problem: Problem, blocks: Blocks, grid: Grid, strata: Strata, lam: Lam
-) -> SignalSolution:
+) -> SignalSolution | None:
     hyper, found, signals = _series(problem, grid, strata)
+    if left_out(grid, signals) > _MOST_LEFT_OUT:
+        return None
     varying, signals = (
         signals.volatility,
         replace(signals, volatility=signals.volatility.clip(max=1)),
@@ -64,8 +68,8 @@ def _solution(
     variances = hyper.variances(theta)
     plain = [Means.of(signals, variances, spread, k, theta[k]) for k in range(hyper.sigma)]
     chosen = [smoothed(x, hyper) if isinstance(lam, str) else Choice(x, x) for x in plain]
-    fits, count = [x.fit for x in chosen], max(len(x.others) for x in chosen)
-    nodes = tuple(joined([x.others[k % len(x.others)] for x in chosen]) for k in range(count))
+    fits, others = [x.conditional for x in chosen], [x.others() for x in chosen]
+    nodes = tuple(joined([x[k % len(x)] for x in others]) for k in range(max(map(len, others))))
     fitted = joined([x.node for x in fits])
     posterior = SignalPosterior(signals, variances, priors_of(fitted, spread))
     if len(problem.model.mean.constant_terms):

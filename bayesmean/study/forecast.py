@@ -25,9 +25,10 @@ from bayesmean.basis.knots import basis_on
 from bayesmean.data.curves import Curves, Design, Units, lattice
 from bayesmean.data.partitions import InMemory
 from bayesmean.engine.prior import remainder_sd
+from bayesmean.estimation.choice import UNNEEDED
 from bayesmean.estimation.noise_shape import NoiseShape
 from bayesmean.estimation.problem import Problem
-from bayesmean.estimation.smoothing import FEWEST_WIGGLES, UNNEEDED
+from bayesmean.estimation.smoothing import FEWEST_WIGGLES
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.spectrum import SHIFTS, Spectrum, lowest
 from bayesmean.linalg.ragged import inverse_root, quadratic_form
