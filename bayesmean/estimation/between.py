@@ -5,7 +5,9 @@ own coefficient is then its effect within units, and the average's is how far th
 differs. The hyperparameters stay as fitted, and the sandwich gives the errors.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from bayesmean.data.curves import Curves, Panel
 from bayesmean.estimation.independence import CollinearError, under_independence
 from bayesmean.estimation.kept import Kept
 from bayesmean.estimation.marginal import estimate_marginal
+from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.solution import KnotSpace, Solution
 from bayesmean.estimation.solve import Lam
 from bayesmean.uncertainty.band import calibrate
@@ -23,11 +26,15 @@ from bayesmean.uncertainty.sandwich import meat
 _ROUNDING = 1e-8  # an sd of a coded covariate, whose sd in all is one
 
 
-def with_averages(kept: Kept, depth: int) -> tuple[Ints, Solution] | None:
+Refit: TypeAlias = Callable[[Problem, Lam], Solution | None]
+
+
+def with_averages(kept: Kept, depth: int, refit: Refit) -> tuple[Ints, Solution] | None:
     """The coded covariates whose two effects can be told apart, and the fit with their averages.
 
     Args:
         depth: the level of the clusters, outermost first, or one past the last for the curves.
+        refit: the solver of a fit that has no basis.
     """
     frame, mean = kept.frame, kept.solution.model.mean
     by_curve = depth == len(frame.schema.cluster_names)
@@ -43,7 +50,7 @@ def with_averages(kept: Kept, depth: int) -> tuple[Ints, Solution] | None:
     usable = np.minimum(averages.std(axis=0), (x - averages).std(axis=0)) > _ROUNDING
     while usable.any():
         try:
-            return columns[usable], _conditioned(kept, curves, averages[:, usable])
+            return columns[usable], _conditioned(kept, curves, averages[:, usable], refit)
         except CollinearError as error:  # such as an age, which within a curve is the time
             usable[np.flatnonzero(usable)[max(error.terms) - mean.terms]] = False
     return None
@@ -55,18 +62,21 @@ def _averages(x: Floats, unit: Ints) -> Floats:
     return np.column_stack([np.bincount(unit, column)[unit] / counts for column in x.T])
 
 
-def _conditioned(kept: Kept, curves: Curves, more: Floats) -> Solution:
+def _conditioned(kept: Kept, curves: Curves, more: Floats, refit: Refit) -> Solution:
     """The solution with further covariates of constant effect, at the same hyperparameters."""
-    found, mean = kept.solution.in_knot_space, kept.solution.model.mean
+    found, mean = kept.solution, kept.solution.model.mean
     mean = replace(mean, smooth_covariates=mean.smooth_covariates + (False,) * more.shape[1])
     model = replace(found.model, mean=mean)
     design = replace(curves.design, x=np.hstack([curves.design.x, more]))
     frame = replace(kept.frame, parts=(replace(curves, design=design),))
-    layout, hyper = replace(found.layout, model=model), replace(found.hyper, model=model)
     problem = replace(kept.problem, model=model, batches=batches(frame))
+    lam: Lam = "ml" if found.nodes else float(np.exp(found.log_lam[0]))
+    if not found.knot_space and (other := refit(problem, lam)):
+        return other
     if model.family.link != "identity":  # the working readings move with the mean, so fit anew
-        lam: Lam = "ml" if found.nodes else float(np.exp(found.log_lam[0]))
         return estimate_marginal(problem, lam, frame.schema.weight_mean)
+    found = found.in_knot_space
+    layout, hyper = replace(found.layout, model=model), replace(found.hyper, model=model)
     likelihood = problem.likelihood(layout, hyper)
     under_independence(likelihood)  # which refuses collinear terms
     fit = likelihood.at(found.theta, likelihood.penalties(found.adaptations))

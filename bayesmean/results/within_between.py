@@ -16,6 +16,7 @@ from bayesmean.results.comparing import per_unit
 from bayesmean.results.grid import NO_POINTS
 from bayesmean.results.record import Record
 from bayesmean.results.tables import Table
+from bayesmean.signals.solve import long_signals
 
 #: Each effect as a sum of the coefficients of a covariate and of its units' averages.
 _EFFECTS = {"within": (1, 0), "between": (1, 1), "difference": (0, 1)}
@@ -46,13 +47,13 @@ def split(fit: Record, by: str, prob: float) -> xr.Dataset | None:
     if (key := f"averages by {by}") not in fit.memo:
         with task("Separating the effects"):
             kept = fit.laid_out("coefficients with by")
-            fit.memo[key] = with_averages(kept, unit_names(fit.schema).index(by))
+            fit.memo[key] = with_averages(kept, unit_names(fit.schema).index(by), long_signals)
     if fit.memo[key] is None:
         return None
     columns, solution = fit.memo[key]
     own = replace(per_unit(fit.estimand, list(columns)), solution=solution, estimator=solution)
     averages = np.diag(1 / fit.schema.coding.scale[columns])
-    anywhere = replace(NO_POINTS, t=solution.basis.knots[:1])
+    anywhere = replace(NO_POINTS, t=solution.knots[:1])
     bands = [
         band(
             replace(own, loadings=np.hstack([a * own.loadings, b * averages])),

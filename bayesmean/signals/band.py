@@ -16,6 +16,7 @@ from bayesmean.signals.means import Chosen, Means
 from bayesmean.signals.posterior import SignalPosterior, Smoother, independent, scaled, squared
 from bayesmean.signals.readings import Signals
 from bayesmean.signals.timeline import Prior
+from bayesmean.uncertainty.band import LOOSER
 
 _WIDER = 0.01  # the step in the prior's variance over which a slope is taken
 _EXACT = 1e-9  # the multiple of a series' error that stands for none
@@ -33,6 +34,7 @@ class SignalError:
         common: the correlation of the groups' wiggles, whose bias then cancels in a contrast.
         likely: (lams + 1,) the multiple of each tau^2 that holds between the readings. It is under
             one where the risk, which speaks only of the readings, has raised tau.
+        looser: the multiple of the fit's tau^2 with which the estimate is smoothed.
     """
 
     posterior: SignalPosterior
@@ -41,6 +43,7 @@ class SignalError:
     sampling: Floats
     common: float
     likely: Floats
+    looser: float = 1.0
 
     @staticmethod
     def of(posterior: SignalPosterior, chosen: list[Chosen], nodes: Nodes) -> "SignalError":
@@ -59,6 +62,11 @@ class SignalError:
         common = _common_shape(chosen[0].middle)
         return SignalError(posterior, nodes, dispersion, sampling, common, likely)
 
+    def undersmoothed(self) -> "SignalError":
+        """For a far smaller lam, with the covariance of its error under the fit's prior."""
+        posterior = replace(self.posterior, priors=scaled(self.posterior.priors, LOOSER))
+        return replace(self, posterior=posterior, nodes=(), looser=LOOSER)
+
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
         posterior, signals = self.posterior, self.posterior.signals
         (smoother, loadings, used), nodes = (
@@ -70,6 +78,7 @@ class SignalError:
         if (excess := 1 - self.likely[signals.lam[used]]).any():
             exact = replace(posterior, signals=replace(signals, shares=_EXACT * signals.shares))
             bias -= (exact.smoother(query)[0].posterior(nodes, joint)[1].T * excess).T
+        bias /= self.looser
         shifts = np.tensordot(loadings, moved, 1).reshape(len(estimate), -1) - estimate[:, None]
         of_scores, of_model = np.sqrt(signals.trust(query.t[:, 0], used))
         for own, weight in zip(scores, of_scores, strict=True):

@@ -57,7 +57,7 @@ class SignalSolution(Solution):
         return Student(estimate.reshape(count, -1), spread, own)
 
     def undersmoothed(self) -> Solution:
-        return self
+        return replace(self, error=self.error.undersmoothed())
 
     def freedom(self, loadings: Floats) -> Floats:
         signals = self.error.posterior.signals

@@ -31,7 +31,7 @@ _MOST_FILLS = 10  # of the gaps, each at the V of the last, until that stays as 
 _TOLERANCE, _ROUGHLY = 5e-3, 0.5  # in deviance, without gaps and with them
 
 
-def long_signals(problem: Problem, lam: Lam, at_hand: bool) -> SignalSolution | None:
+def long_signals(problem: Problem, lam: Lam, at_hand: bool = True) -> SignalSolution | None:
     """None unless the readings and the model suit this solver, and they are at hand or few."""
     model, found = problem.model, problem.descriptives
     markov = model.effect and all(isinstance(x, Matern) for x in processes_of(model.effect))

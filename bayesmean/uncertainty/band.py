@@ -16,7 +16,7 @@ from bayesmean.linalg.precision import BlockCovariance
 from bayesmean.model.mean import Mean, Query
 from bayesmean.uncertainty.sandwich import FEWEST_UNITS, Meat
 
-_LOOSER = 20.0  # times the prior's variance in a test, which about doubles a cubic spline's edf
+LOOSER = 20.0  # times the prior's variance in a test, which about doubles a cubic spline's edf
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def _undersmoothed(fit: Conditional, meat: Floats, moves: Floats | None) -> Knot
 
     Smoothing flattens a local effect and widens the band for that, and both cost a test its power.
     """
-    loose = fit.with_prior(fit.log_tau + np.log(_LOOSER) / 2)
-    bias = loose.precision.penalty / np.where(fit.likelihood.ridge, 1.0, _LOOSER)
+    loose = fit.with_prior(fit.log_tau + np.log(LOOSER) / 2)
+    bias = loose.precision.penalty / np.where(fit.likelihood.ridge, 1.0, LOOSER)
     covariance = loose.precision.sandwich(meat, bias)
     covariance = covariance if moves is None else covariance.plus(moves)
     return replace(fit.posterior, beta=loose.posterior.beta, covariance=covariance)

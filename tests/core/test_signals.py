@@ -1,5 +1,7 @@
 """Long curves on one grid: state space against the dense formula and the solver in knot space."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ import bayesmean as bm
 from bayesmean.effects import Matern, Polynomial
 from bayesmean.estimation.adaptive import Search
 from bayesmean.model.adaptation import Lattice
+from bayesmean.model.mean import Query
 from bayesmean.signals import solve
 from bayesmean.signals.means import Adaptive, Means
 from bayesmean.signals.solution import SignalSolution
@@ -184,6 +187,28 @@ def test_nested_gaps_give_the_estimate_and_the_sandwich_of_generalised_least_squ
     )
     added = signals.unseen[0] + variances.sigma2 * (1 / signals.read[0] - 1)
     assert_allclose((whole.diagonal() + added) / 12, sd**2, rtol=1e-6)
+
+
+def test_a_tau_raised_by_the_risk_leaves_the_band_between_readings_as_it_was():
+    t = np.linspace(0, 10, 200)
+    fit = long_fit(nested(8, 6, t), **LONG, order=4)
+    solution = fit._record.solution
+    assert solution.by_risk
+    raised = replace(solution.error, likely=np.ones(2))
+    query = Query(np.array([[t[50] / 10], [1.1]]), np.ones((1, 1)))
+    (read, beyond), (same, wider) = (x.moments(query)[1] for x in (solution.error, raised))
+    assert read == pytest.approx(same, rel=1e-4)
+    assert beyond < 0.9 * wider
+
+
+def test_effects_within_and_between_subjects_are_told_apart():
+    table = nested(12, 4).assign(z=lambda x: np.sin(x["id"]) + x["subject"] / 3)
+    table["y"] += table["z"] - 2 * table.groupby("subject")["z"].transform("mean")
+    fit = long_fit(table, **LONG, cluster="subject", covariates="z", adaptive=False)
+    found = fit.coefficients(by="subject").sel(effect=["within", "between"]).squeeze()
+    assert (abs(found["estimate"] - [1, -1]) < 2.5 * found["sd"]).all()
+    assert found["sd"].max() < 0.3
+    assert "in_knot_space" not in vars(fit._record.solution)
 
 
 def test_many_small_groups_of_unequal_size_get_a_band():
