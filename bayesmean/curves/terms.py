@@ -1,6 +1,6 @@
 """The part of a trajectory that coefficients carry: the mean, and the effects that curves share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -56,32 +56,37 @@ class Terms:
             Their expectations and variances, and their (N, k) covariance with any ``rows``, which
             come in b blocks of the given sizes.
         """
-        estimate = loadings.times(self._by_term(beta))
-        variance, with_rows = (
-            0 * estimate,
-            np.zeros((rows[1].sum() if rows else 0, len(self.probe))),
-        )
-        for term in np.flatnonzero(loadings.matrix.any(axis=0)):
-            own, loading = self.term == term, loadings.matrix[:, term, None]
-            with_term = np.tensordot(covariance[:, :, own], self.functions[own], 1)
-            variance += loading * loadings.times(self._by_term(with_term))
-            if rows:
-                with_rows += loading.repeat(rows[1], axis=0) * rows[0].times(with_term)
+        views = np.arange(len(beta)).repeat(loadings.per_view)
+        each = loadings.matrix[:, self.term]
+        estimate = (each * beta[views, :, 0]) @ self.functions
+        with_rows = self.functions[:0]
+        if rows:
+            with_rows = (rows[0].times(covariance) * each.repeat(rows[1], axis=0)) @ self.functions
         if self.probe.joint:
-            views = np.arange(len(beta)).repeat(loadings.per_view)
-            each = zip(loadings.matrix[:, self.term], views, strict=True)
-            variance = np.array([self._covariance(x, covariance[view]) for x, view in each])
+            found = [self._covariance(x, covariance[v]) for x, v in zip(each, views, strict=True)]
+            return estimate, np.array(found), with_rows
+        # The constants all have one function, and so are taken together.
+        constant, variance = np.bincount(self.term)[self.term] == 1, 0 * estimate
+        if constant.any():
+            moved = replace(loadings, matrix=each[:, constant]).times(covariance[:, constant])
+            variance += (
+                (moved * each * (2 - constant)) @ self.functions * self.functions[constant][0]
+            )
+        terms = np.unique(self.term[~constant & each.any(axis=0)])
+        members, own = (
+            1.0 * (terms[:, None] == self.term),
+            replace(loadings, matrix=loadings.matrix[:, terms]),
+        )
+        for member, loading in zip(members > 0, own.matrix.T, strict=True):
+            with_term = np.tensordot(covariance[:, :, member], self.functions[member], 1)
+            with_term *= self.functions
+            variance += loading[:, None] * own.times(members @ with_term)
         return estimate, variance, with_rows
 
     def _covariance(self, loadings: Floats, covariance: Floats) -> Floats:
         used = np.flatnonzero(loadings)
         functions = self.functions[used].T * loadings[used]
         return quadratic_form(functions, covariance[np.ix_(used, used)], joint=True).ravel()
-
-    def _by_term(self, coefficients: Floats) -> Floats:
-        """(views, terms, k) from (views, coefficients, k or 1)."""
-        member = 1.0 * (np.arange(self.term.max() + 1)[:, None] == self.term)
-        return np.asarray(member @ (self.functions * coefficients))
 
 
 def between_knots(state: State, mean: Mean, probe: Probe, loadings: Floats) -> Floats:

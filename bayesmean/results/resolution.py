@@ -83,9 +83,9 @@ class Resolution:
         return added
 
     def _limits(self, u: Floats) -> Floats:
-        """(2, J, q) one sd below and above each term; groups are taken against the first."""
+        """(2, J, q) one sd below and above each spline; groups are taken against the first."""
         mean = self.solution.model.mean
-        loadings = np.eye(mean.terms)
+        loadings = np.eye(mean.terms)[mean.spline_terms]
         loadings[1 : mean.groups, 0] = -1
         with task("Computing bands"):
             found = self.solution.distribution(Query(u[:, None], loadings), False, False)
