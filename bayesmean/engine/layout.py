@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from bayesmean._types import Floats, Ints
 from bayesmean.basis.basis import Basis
+from bayesmean.data.batches import fingerprint
 from bayesmean.data.curves import Design
 from bayesmean.engine.effects import EffectDesign
 from bayesmean.linalg.rows import DenseRows, MappedRows, PlacedRows, Rows, SparseRows
@@ -109,6 +111,19 @@ class Layout:
         runs[:, -2, 1] += sites * level[first]
         cells = DenseRows(np.hstack([z, of_mean]), np.add.reduceat(sizes, first))
         return PlacedRows(cells, view[first], runs.astype(np.uint32), views, outside + self.width)
+
+    def repeating(self, design: Design, per_view: Ints) -> MappedRows | None:
+        """X by its distinct rows, if clusters have few, as on a grid with gaps."""
+        if not self.shared_basis or self.model.crossed:
+            return None
+        index, keys = pd.factorize(fingerprint([*design.t.T, *self.loadings(design).T]))
+        if len(keys) > min(2 * self.width, len(design) / np.count_nonzero(per_view) / 2):
+            return None
+        first = np.zeros(len(keys), np.int64)
+        first[index] = np.arange(len(index))
+        matrix = np.hstack([self.shared_columns(design.t[first]), self.mean_rows(design[first])])
+        picked = index[:, None].astype(np.uint32), np.ones((len(index), 1))
+        return MappedRows(SparseRows(*picked, len(keys), per_view), matrix)
 
     def rows(self, design: Design, per_view: Ints, typical: float) -> Rows:
         """X for blocks of a typical size: dense only where they are few, and as large as it."""

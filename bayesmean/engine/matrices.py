@@ -20,7 +20,7 @@ from bayesmean.engine.layout import Layout
 from bayesmean.engine.sums import by_parent
 from bayesmean.linalg import ragged
 from bayesmean.linalg.ragged import Ragged
-from bayesmean.linalg.rows import DenseRows, PlacedRows, Rows
+from bayesmean.linalg.rows import DenseRows, MappedRows, PlacedRows, Rows
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,10 @@ class ModelMatrices:
 
     def strip(self, weights: Ragged, kinds: Kinds, q: int) -> Floats:
         """(K, q, k) its first rows, for a view of each kind."""
-        z = (self.counted(weights) @ self._first(max(q, 1))).stacked()
-        return self._of_kinds(kinds).collect(z).mT[:, :q]
+        rows, weights = self._of_kinds(kinds), self.counted(weights)
+        if isinstance(rows, MappedRows):
+            return np.asarray(rows.transform[:, :q].T @ rows.local.gram(weights) @ rows.transform)
+        return rows.collect((weights @ self._first(max(q, 1))).stacked()).mT[:, :q]
 
     def outer_gram(self, weights: Ragged, nested: int, into: Ints, count: int) -> Floats:
         """`gram` without the first columns, with each view added ``into`` one of so many."""
@@ -105,10 +107,13 @@ class ModelMatrices:
             return self.rows.blocks(covariance, self.sizes)
         (strip, view, outer), kinds = covariance.summed(), covariance.kinds
         rows = self._outer(strip.shape[2] - outer.shape[2], view[kinds.of], len(outer))
-        out = rows.blocks(outer, self.sizes)
-        if strip.size:
-            half = Ragged.split(self._of_kinds(kinds).times(2 * strip.mT), self.sizes)
-            out.data += (half @ self._first(strip.shape[1]).T).symmetrised().data
+        out, own, q = rows.blocks(outer, self.sizes), self._of_kinds(kinds), strip.shape[1]
+        if isinstance(own, MappedRows):
+            among = own.transform[:, :q] @ (strip @ own.transform.T)
+            out.data += own.local.blocks(among + among.mT, self.sizes).data
+        elif q:
+            half = Ragged.split(own.times(2 * strip.mT), self.sizes)
+            out.data += (half @ self._first(q).T).symmetrised().data
         return out
 
     def counted(self, blocks: Ragged) -> Ragged:
@@ -143,7 +148,9 @@ class ModelMatrices:
         if isinstance(rows := self.rows, PlacedRows):
             runs = rows.runs[:, rows.runs[0, :, 1] >= nested] - np.array([0, nested, 0], np.uint32)
             return PlacedRows(rows.cells, into[rows.view], runs.copy(), count, rows.size - nested)
-        assert isinstance(rows, DenseRows)
+        if isinstance(rows, MappedRows):
+            local = replace(rows.local, per_view=_per_view(into, rows.local.per_view, count))
+            return MappedRows(local, rows.transform[:, nested:])
         matrix = np.ascontiguousarray(rows.matrix[:, nested:])
         return DenseRows(matrix, _per_view(into, rows.per_view, count))
 
@@ -151,8 +158,11 @@ class ModelMatrices:
         """X with a view for each kind. Any view that it has rows in is alone in its kind."""
         if len(kinds.examples) == len(kinds.of):
             return self.rows
-        assert isinstance(self.rows, DenseRows)
-        return replace(self.rows, per_view=self.rows.per_view[kinds.examples])
+        if isinstance(rows := self.rows, MappedRows):
+            local = replace(rows.local, per_view=rows.local.per_view[kinds.examples])
+            return replace(rows, local=local)
+        assert isinstance(rows, DenseRows)
+        return replace(rows, per_view=rows.per_view[kinds.examples])
 
     @cached_property
     def _repeats(self) -> Floats:
@@ -318,8 +328,9 @@ def _direct(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatr
         z, of_mean = layout.shared_basis.interpolation(design.t), layout.mean_rows(design)
         rows = layout.placed(z, of_mean, sizes, view, levels, count)
     else:
-        rows = layout.rows(
-            design, _per_view(view, sizes, count), float(sizes @ sizes) / len(design)
+        per_view = _per_view(view, sizes, count)
+        rows = layout.repeating(design, per_view) or layout.rows(
+            design, per_view, float(sizes @ sizes) / len(design)
         )
     effect = EffectDesign.of(model.effect, model.mean.prior, design.t, sizes)
     y = Ragged(blocks.y, sizes, blocks.widths)

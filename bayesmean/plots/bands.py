@@ -1,5 +1,6 @@
 """Estimates with their bands: lines over time, or dots with intervals."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -31,16 +32,21 @@ def times_of(band: xr.Dataset, dim: str) -> pd.Index:
     return times
 
 
+def check_count(count: int, dim: object) -> None:
+    """Refuse more functions than one plot can show."""
+    if count > _MOST_FUNCTIONS:
+        raise ValueError(
+            f"band holds {count:,} functions, and one plot takes {_MOST_FUNCTIONS}. Choose some, "
+            f"as in bm.plot_band(band.isel({dim}=slice(10)))."
+        )
+
+
 def functions(band: xr.Dataset) -> list[tuple[str, xr.Dataset]]:
     """Each function that a band holds, with its name; one by itself has an empty name."""
     times = time_dims(band)
     dims = [dim for dim in band["estimate"].dims if dim not in times]
     indexes = [band.get_index(dim) for dim in dims]
-    if (count := np.prod([len(index) for index in indexes])) > _MOST_FUNCTIONS:
-        raise ValueError(
-            f"band holds {count:,} functions, and one plot takes {_MOST_FUNCTIONS}. Choose some, "
-            f"as in band.isel({dims[0]}=slice(10))."
-        )
+    check_count(math.prod(map(len, indexes)), dims[0] if dims else "")
     return [
         (
             ", ".join(_words(index[k]) for index, k in zip(indexes, where, strict=True)),

@@ -59,6 +59,7 @@ def plot_estimate(
     facet: bool | None,
 ) -> Any:
     """See `Estimate.plot`. ``frame`` holds the curves of which this is the mean, if it is one."""
+    from bayesmean.plots.bands import check_count
     from bayesmean.plots.figures import curves_figure, facets_figure
 
     groups = estimand.groups
@@ -73,6 +74,7 @@ def plot_estimate(
         return _plot_surfaces(estimand, ax, prob, label, unused)
     if not isinstance(bands, str | None) or bands not in _KINDS:
         raise ValueError(f"bands must be one of {list(_KINDS)}, not {bands!r}.")
+    check_count(len(estimand), next(iter(estimand.leading), ""))
     grid = estimand.grid(t, between)
     if not grid.sizes:
         raise ValueError(f"t must be several times to draw a curve over, but is {t!r}.")

@@ -55,6 +55,7 @@ CASES = {
     "many trials": ({"trials": (5, 40), "sites": 2, "m": 10}, ONE),
     "shared designs": (MANY, TWO | {"group": "arm"}),
     "shared and lone designs": (MANY | {"gaps": 0.01}, TWO | {"group": "condition"}),
+    "grid with gaps": ({"trials": (4, 9), "m": 8, "gaps": 0.2}, TWO | {"group": "arm"}),
     "shared designs, crossed": (MANY, ONE | {"crossed": "arm"}),
     "shared times, covariates": (
         {"trials": (1, 20), "m": 10},

@@ -187,3 +187,8 @@ def test_other_readings_need_no_new_layout(m, more):
     assert changed.deviance == pytest.approx(fresh.deviance, rel=1e-9)
     assert_allclose(changed.beta, fresh.beta, rtol=1e-6, atol=1e-9)
     assert_allclose(changed.derivatives().gradient, fresh.derivatives().gradient, 1e-6, 1e-8)
+
+
+def test_a_grid_with_gaps_holds_only_its_distinct_rows():
+    (batch,) = fitted("grid with gaps")._record.kept("").likelihood.batches.gather()
+    assert [len(part.rows.transform) for part in batch.parts] == [8]
