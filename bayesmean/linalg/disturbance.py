@@ -20,7 +20,7 @@ from bayesmean._runtime import tick
 from bayesmean._types import Bools, Floats, Ints
 
 _NEGLIGIBLE = 1e-150  # below which numbers are dropped, since denormal ones are slow
-_RUN = 16
+_RUN = 64
 Ends: TypeAlias = NDArray[np.uint64]  # (d,) where the block of each row of T ends
 _kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
@@ -99,8 +99,16 @@ class Filter:
         left = self.system.loadings[asked] - np.einsum("qab,qb->qa", self.information[asked], gains)
         if out.ndim == 1:
             out += (left * gains).sum(axis=1)
-        else:
-            _covariance(*self._steps, asked, left, out)
+            return
+        # Values of earlier runs move only once in each run, by what became of an identity.
+        (q, d), far = left.shape, np.zeros(left.shape[::-1])
+        reads, nears = _within_runs(*self._steps, asked, left)
+        for first, near in zip(range(0, q, _RUN), nears, strict=True):
+            run = slice(first, min(first + _RUN, q))
+            out[run, :first] += reads[run, :d] @ far[:, :first]
+            out[run, run] += reads[run, d : d + run.stop - first]
+            far[:, :first], far[:, run] = near[:, :d] @ far[:, :first], near[:, d:][:, : q - first]
+            far[np.abs(far) < _NEGLIGIBLE] = 0.0
 
 
 class Regression:
@@ -284,7 +292,7 @@ def _information(
 
 
 @_kernel
-def _covariance(
+def _within_runs(
     transitions: Floats,
     ends: Ends,
     loadings: Floats,
@@ -292,35 +300,29 @@ def _covariance(
     weights: Floats,
     asked: Ints,
     left: Floats,
-    out: Floats,
-) -> None:
-    """Each value's covariance with the error of the prediction is carried along the steps.
+) -> tuple[Floats, Floats]:
+    """Each value's covariance with the error of the prediction, carried along a run of values.
 
-    Those of earlier runs of values move only once in each run, by what became of an identity.
+    Returns:
+        (q, d + run) what each value reads of an identity and of those, and (runs, d, d + run) both
+        at the end of each run.
     """
     (q, d), j = left.shape, asked[0]
-    far, read = np.zeros((d, q)), np.empty((1, d + _RUN))
-    for first in range(0, q, _RUN):
-        near, last = np.eye(d, d + _RUN), min(first + _RUN, q)
-        for i in range(first, last):
-            while j < asked[i]:
-                read[:] = 0.0
-                for a in range(d):
-                    _add(read, 0, loadings[j, a], near, a)
-                for a in range(d):
-                    _add(near, a, -weights[j] * gains[j, a], read, 0)
-                j += 1
-                _move(transitions, j, ends, near)
+    reads, read = np.zeros((q, d + _RUN)), np.empty((1, d + _RUN))
+    nears = np.zeros(((q + _RUN - 1) // _RUN, d, d + _RUN))
+    for i in range(q):
+        near = nears[i // _RUN]
+        for a in range(0 if i % _RUN else d):
+            near[a, a] = 1.0
+        while j < asked[i]:
             read[:] = 0.0
             for a in range(d):
-                near[a, d + i - first] = gains[j, a]
-                _add(read, 0, left[i, a], near, a)
+                _add(read, 0, loadings[j, a], near, a)
             for a in range(d):
-                for k in range(first):
-                    out[i, k] += read[0, a] * far[a, k]
-            for k in range(i + 1 - first):
-                out[i, first + k] += read[0, d + k]
-        far = np.ascontiguousarray(near[:, :d]) @ far
-        for a, k in np.ndindex(d, last):
-            value = far[a, k] if k < first else near[a, d + k - first]
-            far[a, k] = value if abs(value) > _NEGLIGIBLE else 0.0
+                _add(near, a, -weights[j] * gains[j, a], read, 0)
+            j += 1
+            _move(transitions, j, ends, near)
+        for a in range(d):
+            near[a, d + i % _RUN] = gains[j, a]
+            _add(reads, i, left[i, a], near, a)
+    return reads, nears

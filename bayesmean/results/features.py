@@ -11,7 +11,7 @@ from bayesmean._runtime import task
 from bayesmean._types import Floats
 from bayesmean.results.bands import joined, null, one_by_one, summarised
 from bayesmean.results.estimand import Estimand
-from bayesmean.results.grid import NO_POINTS, about, check_prob, unit_range
+from bayesmean.results.grid import NO_POINTS, POINTS_PER_AXIS, about, check_prob, unit_range
 from bayesmean.results.links import IDENTITY, Link, relinked
 from bayesmean.results.resolution import MOST_EVEN
 from bayesmean.results.tables import Table, coordinates, lone
@@ -128,8 +128,9 @@ def _quadrature(estimand: Estimand, low: float, high: float) -> tuple[Floats, Fl
 
 def _count(estimand: Estimand, span: float) -> int:
     """How many even points stand for the curve over this share of the domain."""
-    count = min(2 * estimand.resolution.count - 1, MOST_EVEN)
-    if (detail := estimand.resolution.detail * min(span, 1.0)) > count:
+    detail = estimand.resolution.detail * min(span, 1.0)
+    count = min(2 * max(POINTS_PER_AXIS[1], int(4 * detail)) - 1, MOST_EVEN)
+    if detail > count:
         raise ValueError(
             f"The curve has about {detail:,.0f} degrees of freedom over this range, more than "
             f"{count:,} points can follow. Pass between=(start, end) for a shorter range."

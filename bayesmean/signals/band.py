@@ -19,6 +19,7 @@ from bayesmean.signals.timeline import Prior
 from bayesmean.uncertainty.band import LOOSER
 
 _WIDER = 0.01  # the step in the prior's variance over which a slope is taken
+_AT_ONCE = 4_000_000  # scores that are summed over series together
 _EXACT = 1e-9  # the multiple of a series' error that stands for none
 
 Nodes = Sequence[tuple[Prior, ...]]
@@ -83,15 +84,15 @@ class SignalError:
         of_scores, of_model = np.sqrt(signals.trust(query.t[:, 0], used))
         for own, weight in zip(scores, of_scores, strict=True):
             own *= weight[:, None, None] / np.sqrt(len(nodes))
-        weights = of_model[:, None] * of_model[..., None] if joint else of_model**2
-        common = self.common * (signals.lam[used] == 0)
-        apart = ((weights * modelled).T * self.dispersion[used] + bias.T * (1 - common)).T
-        spread = _with_scatter(loadings, apart, scores, [signals.units[s] for s in used], joint)
+        common, along = self.common * (signals.lam[used] == 0), signals.mixing[used].sum(axis=1)
+        shared = _shared(loadings * along * np.sqrt(common), bias) if common.any() else 0.0
+        of_model *= np.sqrt(self.dispersion[used, None])
+        for own, other, weight, share in zip(modelled, bias, of_model, common, strict=True):
+            own *= np.outer(weight, weight) if joint else weight**2
+            own += other * (1 - share)
+        spread = _with_scatter(loadings, modelled, scores, [signals.units[s] for s in used], joint)
         spread += squared(shifts / np.sqrt(shifts.shape[1]), joint)
-        if common.any():
-            along = np.sqrt(common) * signals.mixing[used].sum(axis=1)
-            spread += _shared((loadings * along)[:, common > 0], bias[common > 0])
-        return estimate, spread
+        return estimate, spread + shared
 
 
 def _parts(
@@ -113,12 +114,13 @@ def _with_scatter(
         for own, x in zip(spread, scores, strict=True):
             own += squared(x.reshape(len(x), -1), joint)
         return independent(loadings, spread)
-    out, q = independent(loadings, spread), spread.shape[1]
-    for node in range(scores[0].shape[1]):
-        each = np.zeros((len(scores), q, len(numbers)))
+    out, (q, nodes, _) = independent(loadings, spread), scores[0].shape
+    size = max(len(scores), len(loadings)) * q * nodes * len(numbers)
+    for some in np.array_split(np.arange(nodes), min(1 + size // _AT_ONCE, nodes)):
+        each = np.zeros((len(scores), q, len(some), len(numbers)))
         for own, x, at in zip(each, scores, units, strict=True):
-            own[:, numbers.searchsorted(at)] = x[:, node]
-        out += squared(np.tensordot(loadings, each, 1).reshape(-1, len(numbers)), joint)
+            own[..., numbers.searchsorted(at)] = x[:, some]
+        out += squared(np.tensordot(loadings, each, 1).reshape(len(loadings) * q, -1), joint)
     return out
 
 
@@ -164,9 +166,11 @@ def _common_shape(fit: Means) -> float:
 
 def _shared(loadings: Floats, spread: Floats) -> Floats:
     """The same as `independent`, for series that are perfectly correlated."""
-    sd = np.sqrt((spread if spread.ndim == 2 else spread.diagonal(0, 1, 2)).clip(1e-300))
-    root = (loadings @ sd).reshape(-1, 1)
+    sd = np.sqrt((spread if spread.ndim == 2 else spread.diagonal(0, 1, 2)).clip(0))
+    root = loadings @ sd
     if spread.ndim == 2:
-        return squared(root, False)
-    correlation = (spread / sd[:, None] / sd[..., None]).mean(axis=0)
-    return np.asarray(squared(root, True) * np.tile(correlation, [len(loadings)] * 2))
+        return np.ravel(root**2)
+    # They take the correlation in time of their sum.
+    total = np.tensordot(loadings.any(axis=0) * 1.0, spread, 1)
+    root /= np.sqrt(total.diagonal().clip(1e-300))
+    return np.einsum("as,st,bt->asbt", root, total, root).reshape(root.size, -1)
