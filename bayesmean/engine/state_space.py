@@ -9,6 +9,7 @@ from numba import njit
 
 from bayesmean._runtime import tick
 from bayesmean._types import Floats, Ints
+from bayesmean.linalg.chain import add_chain
 from bayesmean.linalg.kalman import filter_forward, smooth_backward
 from bayesmean.model.kernels import TIE
 from bayesmean.model.mean import Query
@@ -149,14 +150,11 @@ def from_edge(beyond: Floats, order: int, deriv: int) -> Floats:
 
 def _chain_covariance(gains: Floats, covariances: Floats, taylor: Floats, where: Ints) -> Floats:
     """The covariance of ``taylor[i] @ state[where[i]]`` along a backward Markov chain."""
-    out = np.zeros((len(where), len(where)))
-    carried = np.zeros_like(taylor)  # each later value's covariance with the current state
-    for k in range(len(gains) - 1, -1, -1):
-        here = np.flatnonzero(where == k)
-        carried = carried @ gains[k].T
-        carried[here] = taylor[here] @ covariances[k]
-        out[here] = taylor[here] @ carried.T
-    return np.where(where[:, None] <= where, out, out.T)
+    order, out = np.argsort(-where), np.zeros((len(where), len(where)))
+    at, left = where[order], taylor[order]
+    links = np.where(np.diff(at, prepend=-1)[:, None, None], gains[at], np.eye(gains.shape[1]))
+    add_chain(links, left, np.einsum("qab,qb->qa", covariances[at], left), out)
+    return np.asarray((out + np.tril(out, -1).T)[np.ix_(*[order.argsort()] * 2)])
 
 
 def wandering(s: Floats, t: Floats, power: int) -> Floats:

@@ -18,9 +18,8 @@ from scipy.linalg import LinAlgError, qr
 
 from bayesmean._runtime import tick
 from bayesmean._types import Bools, Floats, Ints
+from bayesmean.linalg.chain import NEGLIGIBLE, add_chain
 
-_NEGLIGIBLE = 1e-150  # below which numbers are dropped, since denormal ones are slow
-_RUN = 64
 Ends: TypeAlias = NDArray[np.uint64]  # (d,) where the block of each row of T ends
 _kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
@@ -99,16 +98,8 @@ class Filter:
         left = self.system.loadings[asked] - np.einsum("qab,qb->qa", self.information[asked], gains)
         if out.ndim == 1:
             out += (left * gains).sum(axis=1)
-            return
-        # Values of earlier runs move only once in each run, by what became of an identity.
-        (q, d), far = left.shape, np.zeros(left.shape[::-1])
-        reads, nears = _within_runs(*self._steps, asked, left)
-        for first, near in zip(range(0, q, _RUN), nears, strict=True):
-            run = slice(first, min(first + _RUN, q))
-            out[run, :first] += reads[run, :d] @ far[:, :first]
-            out[run, run] += reads[run, d : d + run.stop - first]
-            far[:, :first], far[:, run] = near[:, :d] @ far[:, :first], near[:, d:][:, : q - first]
-            far[np.abs(far) < _NEGLIGIBLE] = 0.0
+        else:
+            add_chain(_links(*self._steps, asked), left, gains, out)
 
 
 class Regression:
@@ -197,7 +188,7 @@ def _move(transitions: Floats, j: int, ends: Ends, state: Floats) -> None:
     for a in range(np.uint64(len(state))):
         own = transitions[j, a, a]
         for c in range(state.shape[1]):
-            state[a, c] = own * state[a, c] if abs(state[a, c]) > _NEGLIGIBLE else 0.0
+            state[a, c] = own * state[a, c] if abs(state[a, c]) > NEGLIGIBLE else 0.0
         for k in range(a + np.uint64(1), ends[a]):
             _add(state, a, transitions[j, a, k], state, k)
 
@@ -248,7 +239,7 @@ def _backward(
             own = weights[j] * loadings[j, a]
             for c in range(out.shape[1]):
                 value = moved[a, c] + own * out[j, c]
-                score[a, c], moved[a, c] = value if abs(value) > _NEGLIGIBLE else 0.0, 0.0
+                score[a, c], moved[a, c] = value if abs(value) > NEGLIGIBLE else 0.0, 0.0
             for c in range(out.shape[1] if len(scores) else 0):
                 scores[a, j, c] = score[a, c]
         for a in range(d):
@@ -292,37 +283,20 @@ def _information(
 
 
 @_kernel
-def _within_runs(
-    transitions: Floats,
-    ends: Ends,
-    loadings: Floats,
-    gains: Floats,
-    weights: Floats,
-    asked: Ints,
-    left: Floats,
-) -> tuple[Floats, Floats]:
-    """Each value's covariance with the error of the prediction, carried along a run of values.
-
-    Returns:
-        (q, d + run) what each value reads of an identity and of those, and (runs, d, d + run) both
-        at the end of each run.
-    """
-    (q, d), j = left.shape, asked[0]
-    reads, read = np.zeros((q, d + _RUN)), np.empty((1, d + _RUN))
-    nears = np.zeros(((q + _RUN - 1) // _RUN, d, d + _RUN))
-    for i in range(q):
-        near = nears[i // _RUN]
-        for a in range(0 if i % _RUN else d):
-            near[a, a] = 1.0
-        while j < asked[i]:
+def _links(
+    transitions: Floats, ends: Ends, loadings: Floats, gains: Floats, weights: Floats, asked: Ints
+) -> Floats:
+    """(q, d, d) what becomes of the error of the prediction, from each asked step to the next."""
+    out, read = np.zeros((len(asked), len(ends), len(ends))), np.empty((1, len(ends)))
+    for i in range(1, len(asked)):
+        link = out[i]
+        for a in range(len(ends)):
+            link[a, a] = 1.0
+        for j in range(asked[i - 1], asked[i]):
             read[:] = 0.0
-            for a in range(d):
-                _add(read, 0, loadings[j, a], near, a)
-            for a in range(d):
-                _add(near, a, -weights[j] * gains[j, a], read, 0)
-            j += 1
-            _move(transitions, j, ends, near)
-        for a in range(d):
-            near[a, d + i % _RUN] = gains[j, a]
-            _add(reads, i, left[i, a], near, a)
-    return reads, nears
+            for a in range(len(ends)):
+                _add(read, 0, loadings[j, a], link, a)
+            for a in range(len(ends)):
+                _add(link, a, -weights[j] * gains[j, a], read, 0)
+            _move(transitions, j + 1, ends, link)
+    return out
