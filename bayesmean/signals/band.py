@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesmean._types import Floats, Ints
 from bayesmean.model.mean import Query
@@ -120,7 +121,8 @@ def _with_scatter(
         each = np.zeros((len(scores), q, len(some), len(numbers)))
         for own, x, at in zip(each, scores, units, strict=True):
             own[..., numbers.searchsorted(at)] = x[:, some]
-        out += squared(np.tensordot(loadings, each, 1).reshape(len(loadings) * q, -1), joint)
+        root = csr_array(loadings) @ each.reshape(len(each), -1)
+        out += squared(root.reshape(len(loadings) * q, -1), joint)
     return out
 
 
@@ -173,4 +175,4 @@ def _shared(loadings: Floats, spread: Floats) -> Floats:
     # They take the correlation in time of their sum.
     total = np.tensordot(loadings.any(axis=0) * 1.0, spread, 1)
     root /= np.sqrt(total.diagonal().clip(1e-300))
-    return np.einsum("as,st,bt->asbt", root, total, root).reshape(root.size, -1)
+    return np.asarray(np.einsum("as,st,bt->asbt", root, total, root)).reshape(root.size, -1)
