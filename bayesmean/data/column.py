@@ -126,7 +126,7 @@ class Column:
         Args:
             repeats: (N,) how many rows each value stands for.
         """
-        if isinstance(self.values, pd.CategoricalIndex) or self.values.inferred_type == "boolean":
+        if isinstance(self.values, pd.CategoricalIndex) or _is_boolean(self.values):
             return False
         if not self.is_text:
             return True
@@ -144,8 +144,8 @@ class Column:
 
     def _numeric(self) -> pd.Index:
         values = self._plain()
-        if values.inferred_type == "boolean":
-            values = values.astype("Float64")
+        if _is_boolean(values):
+            values = values.astype("boolean").astype("Float64")
         elif values.dtype.kind in "OU":
             codes, text = self._text()
             values = self._spread(
@@ -249,3 +249,8 @@ def _from_polars(series: Any) -> pd.Index:
         case "Categorical":
             return pd.CategoricalIndex(values)
     return values
+
+
+def _is_boolean(values: pd.Index) -> bool:
+    """Also where gaps have made pandas keep them as objects."""
+    return bool(pd.api.types.infer_dtype(values, skipna=True) == "boolean")

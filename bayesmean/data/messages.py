@@ -1,6 +1,7 @@
 """Phrases that error messages share."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
@@ -22,5 +23,5 @@ def not_among(name: str, known: Sequence[object], noun: str) -> str:
 
 
 def folded(name: object) -> str:
-    """A name without its letter case and surrounding spaces."""
-    return str(name).strip().casefold()
+    """A name without its letter case, its spacing and its choice among Unicode's like forms."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import bayesmean as bm
 from bayesmean.data import read, smooth
 
 NAMES = {"t": "t", "y": "y", "curve": "id"}
@@ -185,6 +186,23 @@ def test_categoricals_and_booleans_are_levels(table):
     coding = read(table, **NAMES, covariates=covariates).schema.coding
     assert coding.columns == ("dose[10]", "dose[20]", "old[True]")
     assert_allclose(coding.at({"dose": 20, "old": True}) * coding.scale + coding.centre, [0, 1, 1])
+
+
+def test_booleans_with_a_gap_are_readings(table):
+    yes = (table.age > 15).astype(object)
+    expected = read(table.assign(yes=yes.astype(float)).iloc[1:], **NAMES | {"y": "yes"})
+    found = read(table.assign(yes=yes.where(table.index > 0)), **NAMES | {"y": "yes"})
+    assert (found.dropped, found.curves().y.tolist()) == (1, expected.curves().y.tolist())
+
+
+@pytest.mark.parametrize(
+    ("label", "doubt"), [("St\N{NO-BREAK SPACE}Ives", "spacing"), ("Total", "like a summary")]
+)
+def test_an_odd_cluster_is_doubted(label, doubt):
+    data = bm.simulate(6, 3, seed=0)
+    sites = np.array(["St Ives", "Ely", label])[data["curve"] % 3]
+    with pytest.warns(bm.DataWarning, match=doubt):
+        read(data.assign(site=sites), t="t", y="y", curve="curve", cluster="site")
 
 
 def test_a_missing_group_or_covariate_drops_the_row(table):

@@ -15,7 +15,7 @@ from bayesmean.data.checks.tails import Tails, as_numbers, integer_dates, missin
 from bayesmean.data.column import Column
 from bayesmean.data.factor import Factor, texts_of, twins
 from bayesmean.data.frame import MAX_LEVELS, ModelFrame, Schema
-from bayesmean.data.messages import listing
+from bayesmean.data.messages import folded, listing
 from bayesmean.data.table import Conditions, missing
 
 _Sum = TypeVar("_Sum", int, Tails)
@@ -142,7 +142,7 @@ def lost_groups(schema: Schema, conditions: Conditions, read: Bools) -> dict[Any
 
 
 def _odd_labels(frame: ModelFrame) -> Iterator[tuple[str, str]]:
-    """Labels that differ only by letter case, and curves that are named like a summary."""
+    """Labels that differ only by letter case, and units that are named like a summary."""
     schema, columns = frame.schema, dict[str, list[str]]()
     for name, labels in [
         (schema.curve_name, frame.labels),
@@ -154,16 +154,18 @@ def _odd_labels(frame: ModelFrame) -> Iterator[tuple[str, str]]:
     ]:
         columns |= {} if labels is None else texts_of(labels, str(name))
     for name, texts in columns.items():
-        keys = [text.strip().casefold() for text in texts]
+        keys = list(map(folded, texts))
         if pair := twins(texts, keys):
             yield (
                 name,
                 (
                     f"Column {name!r} has the levels {pair[0]!r} and {pair[1]!r}, which differ "
-                    "only by letter case, and are kept apart. If they are one, use .str.lower()."
+                    "only by letter case, spacing or Unicode form, and are kept apart. If they "
+                    "are one, use .str.lower(), or .replace() one with the other."
                 ),
             )
-        if name in schema.curve_names and (summaries := _SUMMARIES.intersection(keys)):
+        units = *schema.curve_names, *schema.cluster_names
+        if name in units and (summaries := _SUMMARIES.intersection(keys)):
             yield (
                 "total",
                 (
