@@ -5,10 +5,12 @@ leave of its curves. A unit's average is its parent's plus a departure from that
 independent, so their variances add. Both steps are exact for a balanced design without gaps.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from scipy.sparse import csr_array
 
 from bayesmean._types import Bools, Floats, Ints
@@ -17,14 +19,18 @@ from bayesmean.curves.probe import Probe
 from bayesmean.data.curves import Curves
 from bayesmean.data.frame import ModelFrame
 from bayesmean.estimation.solution import Solution
+from bayesmean.model.hyperparameters import Variances
 from bayesmean.model.mean import Query
 from bayesmean.signals.gaps import Gaps
 from bayesmean.signals.grid import distinct
 from bayesmean.signals.posterior import Smoother
 from bayesmean.signals.readings import Series
 from bayesmean.signals.solution import SignalSolution
+from bayesmean.signals.timeline import Priors
 
 _UNREAD = 1e-9  # the weight of a curve without readings in an average
+_MODEL = 2.0  # the curves that the model is worth, beside those that are seen
+_ROUNDING = 1e-6  # the share of a variance below which a change in it shows nothing
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class _Level:
     Attributes:
         unit: (n,) each curve's.
         series: each one's average, and then the same as if it were read wherever its parent is.
-        multiples: (2, units) those of the variances under both, in that of a unit's departure.
+        multiples: (2, units) those of its departure's variance, and of what its gaps add to that.
     """
 
     unit: Ints
@@ -112,11 +118,11 @@ class LongCurves:
             shares = np.zeros((len(size), len(units)))
             for k, inner in enumerate(units[: level + 1]):
                 shares[:, k] = average @ np.bincount(inner, sizes)[inner] / size
-            # A unit's part in its parent, and the sum of the squared parts of all in that parent.
             unspent = solution.unspent[level] if numbers.size else 1 - leverage.clip(max=1)
             was_fitted = np.bincount(unit, members.fitted) > 0
             if self._levels:
                 parent = self._levels[0].unit[first]
+                # A unit's part in its parent, and the sum of the squared parts of all in that.
                 part = size / np.bincount(parent, size)[parent]
                 kept, crowd = 1 - part, np.bincount(parent, part**2)[parent]
             else:
@@ -128,7 +134,7 @@ class LongCurves:
             both = np.vstack([own, np.where(own > 0, own, above[parent])])
             rest = np.zeros(len(both), np.int64), np.tile(shares, (2, 1)), both, 0 * both
             series = Series(t, np.ones(len(t)), volatility, average @ (left - self.shared), *rest)
-            self._levels.insert(0, _Level(unit, series, np.array([in_gaps, kept - in_gaps])))
+            self._levels.insert(0, _Level(unit, series, np.array([kept, in_gaps])))
             if level:
                 self.shared += self._effects(t, self._levels[0], level, np.arange(n))
             above = own
@@ -155,37 +161,98 @@ class LongCurves:
         return probe.of(np.sum(each, axis=0).T).T
 
     def variances(
-        self, probe: Probe, level: int, members: Ints, loadings: Floats | None, pooled: bool = False
+        self,
+        probe: Probe,
+        level: int,
+        members: Ints,
+        loadings: Floats | None,
+        calibrate: bool = False,
+        pooled: bool = False,
     ) -> Floats:
         """Theirs, in the form of the probe's; or, ``pooled``, their average."""
         steps = np.arange(-1, len(self._levels))
         asks = 1.0 * (steps == level if loadings is None else (steps >= level) | (steps < 0))
         posterior, out = self._solution.error.posterior, []
-        on_series = self._loadings[members] if loadings is None else loadings
+        on_series = (
+            self._loadings[members] if loadings is None else loadings
+        ) @ posterior.signals.mixing.T
         for piece in probe.pieces() if probe.weights.size > 1 else [probe]:
-            total, joint = np.zeros(()), piece.joint or piece.weights.size > 1
-            for series, weights in self._parts(level, members, on_series):
-                kinds, where = np.unique(series.kind, return_inverse=True)
-                weights = weights @ csr_array((np.ones(len(where)), (np.arange(len(where)), where)))
-                used = np.flatnonzero(np.abs(weights).max(axis=0) > 1e-12)
-                smoother = Smoother(
-                    series, posterior.variances, piece.t[:, 0], 0, kinds[used], asks
-                )
-                priors = posterior.priors if series is posterior.signals else (None,)
-                each = [
-                    piece.among(lambda *_, x=x: x) for x in smoother.posterior([priors], joint)[1]
-                ]
-                weights = weights.mean(axis=0, keepdims=True) if pooled else weights
-                total = total + (weights[:, used] @ np.array(each) if each else 0.0)
-            out.append(total)
+            ask, used = (
+                _Question(self._solution.variances, piece, asks),
+                np.flatnonzero(on_series.any(axis=0)),
+            )
+            parts = [(on_series[:, used] ** 2, ask(posterior.signals, used, posterior.priors)[1])]
+            for k in range(level, len(self._levels)):
+                parts += self._of_level(ask, k, members, calibrate)
+            out.append(sum((x.mean(axis=0, keepdims=True) if pooled else x) @ y for x, y in parts))
         return np.hstack(out)
 
-    def _parts(
-        self, level: int, members: Ints, loadings: Floats
-    ) -> Iterator[tuple[Series, Floats]]:
-        """The independent parts: some series, with the multiple of each one's variance."""
-        signals = self._solution.error.posterior.signals
-        yield signals, (loadings @ signals.mixing.T) ** 2
-        for own in self._levels[level:]:
-            member = own.unit[members, None] == np.arange(own.multiples.shape[1])
-            yield own.series, np.hstack([member * x for x in own.multiples])
+    def _of_level(
+        self, ask: "_Question", level: int, members: Ints, calibrate: bool
+    ) -> list[tuple[Floats, Floats]]:
+        """The variances of the units' departures, and what their gaps add, each with the multiples
+        that the members have of them."""
+        own, probe = self._levels[level], ask.probe
+        pairs, where = np.unique(
+            own.series.kind.reshape(2, -1)[:, own.unit[members]], axis=1, return_inverse=True
+        )
+        variances = ask(own.series, pairs.ravel())[1].reshape(*pairs.shape, -1)
+        added = variances[0] - variances[1]
+        for k in np.flatnonzero(calibrate & (pairs[0] != pairs[1])):
+            sds = np.sqrt(self._seen(replace(ask, probe=probe.pointwise), level, pairs[:, k]))
+            added[k] *= probe.product(sds[:, None], sds[:, None])
+        member = where.reshape(-1, 1) == np.arange(pairs.shape[1])
+        kept, in_gaps = own.multiples[:, own.unit[members], None] * member
+        return [(kept, variances[1]), (in_gaps, added)]
+
+    def _seen(self, ask: "_Question", level: int, pair: Ints) -> Floats:
+        """(k,) the variance that these gaps would add to the fitted curves, over the model's."""
+        stratum, series = self._solution.strata[level], self._levels[level].series
+        grid, shares = self._solution.error.posterior.signals, np.tile(stratum.shares, (2, 1))
+        columns = stratum.columns
+        if len(self.t) > len(grid.t):
+            columns = make_interp_spline(grid.t, columns, k=1)(self.t.clip(grid.t[0], grid.t[-1]))
+        rows = series.lam[pair], shares, series.read[pair], series.unseen[pair]
+        both = Series(series.t, series.weight, series.volatility, series.values[:0], *rows)
+        smoothed, variances = ask(both, np.arange(2), (None,), lambda _: columns)
+        seen = (ask.probe.of(smoothed[0][:, 0] - smoothed[1][:, 0]) ** 2).sum(axis=1)
+        modelled = np.maximum(
+            variances[0] - variances[1], _ROUNDING * np.abs(variances[0]) + 1e-300
+        )
+        times = (
+            ask.probe.t[:, 0]
+            if ask.probe.weights.size == 1
+            else np.full(len(seen), np.mean(ask.probe.t))
+        )
+        read = np.interp(times, grid.t, grid.read.mean(axis=0), 0, 0)
+        return np.asarray(
+            (seen / modelled * (read > 0) + _MODEL) / (stratum.freedom * read + _MODEL)
+        )
+
+
+@dataclass(frozen=True)
+class _Question:
+    """A probe of the parts that `Timeline` ``asks`` for."""
+
+    variances: Variances
+    probe: Probe
+    asks: Floats
+
+    def __call__(
+        self,
+        series: Series,
+        which: Ints,
+        priors: Priors = (None,),
+        columns: Callable[[int], Floats] | None = None,
+    ) -> tuple[list[Floats], Floats]:
+        """For some series, as `Smoother.posterior`, with the variances in the probe's form."""
+        probe, (kinds, where) = self.probe, np.unique(series.kind[which], return_inverse=True)
+        smoother = Smoother(series, self.variances, probe.t[:, 0], 0, kinds, self.asks)
+        smoothed, spread = smoother.posterior(
+            [priors], probe.joint or probe.weights.size > 1, columns
+        )
+        return smoothed, np.array([probe.among(partial(_given, x)) for x in spread])[where]
+
+
+def _given(covariance: Floats, *_: object) -> Floats:
+    return covariance

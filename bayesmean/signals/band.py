@@ -53,10 +53,8 @@ class SignalError:
         likely = np.array([x.centre.prior.tau2 / x.middle.prior.tau2 for x in chosen] + [1])
         signals, (smoother, at) = posterior.signals, posterior.everywhere()
         _, scores, modelled, _ = _parts(smoother, signals, [centre], False)
-        seen, trust = (
-            np.array([squared(x[:, 0], False) for x in scores]),
-            signals.trust(signals.t[at]),
-        )
+        seen = np.array([squared(x[:, 0], False) for x in scores])
+        trust = signals.trust(signals.t[at])
         dispersion = dispersion_of(trust, seen, modelled)
         # A constant has too few directions to show its own.
         dispersion[signals.lam < 0] = dispersion[signals.lam == 0].mean()
@@ -71,10 +69,8 @@ class SignalError:
 
     def moments(self, query: Query, joint: bool = False) -> tuple[Floats, Floats]:
         posterior, signals = self.posterior, self.posterior.signals
-        (smoother, loadings, used), nodes = (
-            posterior.smoother(query),
-            self.nodes or [posterior.priors],
-        )
+        smoother, loadings, used = posterior.smoother(query)
+        nodes = self.nodes or [posterior.priors]
         estimate = posterior.moments(query)[0]
         moved, scores, modelled, bias = _parts(smoother, signals, nodes, joint)
         if (excess := 1 - self.likely[signals.lam[used]]).any():

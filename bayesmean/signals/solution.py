@@ -19,6 +19,9 @@ from bayesmean.estimation.solve import Stage, solution_of
 from bayesmean.model.adaptation import Adaptation
 from bayesmean.model.mean import Query
 from bayesmean.signals.band import SignalError
+from bayesmean.signals.gaps import Gaps, completed
+from bayesmean.signals.grid import Grid
+from bayesmean.signals.strata import Strata, Stratum
 from bayesmean.uncertainty.band import freedom
 from bayesmean.uncertainty.distributions import Student
 
@@ -63,6 +66,17 @@ class SignalSolution(Solution):
         signals = self.error.posterior.signals
         units = signals.support, self.error.sampling, self.descriptives.units
         return freedom(self.model.mean, *units, (loadings @ signals.mixing.T).round(12))
+
+    @cached_property
+    def strata(self) -> list[Stratum]:
+        """Those of the fit, found again."""
+        grid = Grid.of(self.blocks, self.model)
+        assert grid
+        strata, y = Strata(grid), np.nan_to_num(grid.y)
+        if (missing := np.isnan(grid.y)).any():
+            for gaps in (None, Gaps(grid.t, grid.weight, missing, self.variances)):
+                y = completed(grid, strata.span, gaps, y)
+        return strata.of(y)
 
     @cached_property
     def in_knot_space(self) -> Solution:

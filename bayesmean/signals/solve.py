@@ -58,10 +58,8 @@ def _solution(
     hyper, found, signals = _series(problem, grid, strata)
     if left_out(grid, signals) > _MOST_LEFT_OUT:
         return None
-    varying, signals = (
-        signals.volatility,
-        replace(signals, volatility=signals.volatility.clip(max=1)),
-    )
+    varying = signals.volatility
+    signals = replace(signals, volatility=varying.clip(max=1))
     theta, spread = found.theta, hyper.scales.spread
     if not isinstance(lam, str):
         theta = hyper.with_lam(theta, np.log(lam), problem.descriptives.size)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import factorial
 
-from bayesmean._types import Floats
+from bayesmean._types import Floats, Ints
 from bayesmean.engine.state_space import from_edge
 from bayesmean.estimation.solution import Node
 from bayesmean.linalg.disturbance import Regression, System
@@ -95,38 +95,38 @@ class Timeline:
 
         self._transitions = np.zeros((len(steps), d, d))
         own = materns(effects, steps)
-        self._transitions[:, k:, k:], self._shocks, loadings = (
-            own.transitions,
-            own.shocks,
-            own.loadings[0],
-        )
-        self._sizes = [k, *own.sizes]
-        self._shocks *= series.volatility[1, after % len(series.t), None, None]
+        self._transitions[:, k:, k:], self._sizes = own.transitions, [k, *own.sizes]
+        self._shocks = own.shocks * series.volatility[1, after % len(series.t), None, None]
         self._shocks[0] *= not self.periodic
         if r:
             self._transitions[:, :k, :k] = self._of_the_mean(steps, adaptation)
         self._loadings = np.zeros((len(steps), d))
-        self._loadings[self.read] = np.r_[np.arange(k) == 0, loadings]
+        self._loadings[self.read] = np.r_[np.arange(k) == 0, own.loadings[0]]
         self._loadings[self.asked, :r] = asks[0] * from_edge(t - inside, r, deriv)
-        self._loadings[self.asked, k:] = np.append(asks[1:], 0)[self._level] * loadings
+        self._loadings[self.asked, k:] = np.append(asks[1:], 0)[self._level] * own.loadings[0]
         self._loadings[last, ends] = 1.0
         self._noise = np.full(len(steps), np.inf)
         self._noise[self.read], self._noise[last] = variances.sigma2 / series.weight, 0.0
         self._noise[self.read] *= series.volatility[0]
         self._features = features_of(effects[0].effect, every[:, None], space)
         self._features[last] = 0.0
+        self._start, self._taken = self._free(ends, bool(adaptation))
+        if like and (self.periodic or not r):  # a free constant in g^(r)
+            drift = np.zeros((len(steps), 1))
+            drift[self.read, 0] = _power(series.t - times[0], r)
+            drift[self.asked, 0] = asks[0] * _power(inside - times[0], r - deriv)
+            drift[last[:r], 0] = 1 / factorial(r - np.arange(r))
+            self._start = np.pad(self._start, ((0, 0), (0, 1)))
+            self._taken = np.hstack([self._taken, drift])
 
-        # The regressors with flat priors: the states that start free, and any constant in g^(r).
-        free = ends if self.periodic else np.r_[:r, [r + 1] * bool(adaptation)].astype(int)
-        free = free[free != r] if adaptation else free
-        self._start = np.zeros((d, len(free) + bool(like and (self.periodic or not r))))
-        self._start[free, np.arange(len(free))] = 1.0
-        self._taken = np.zeros((len(steps), self._start.shape[1]))
-        self._taken[last] = self._start[ends] * self.periodic
-        if like and (self.periodic or not r):
-            self._taken[self.read, -1] = _power(series.t - times[0], r)
-            self._taken[self.asked, -1] = asks[0] * _power(inside - times[0], r - deriv)
-            self._taken[last[:r], -1] = 1 / factorial(r - np.arange(r))
+    def _free(self, ends: Ints, adaptive: bool) -> tuple[Floats, Floats]:
+        """The states that start with a flat prior, as regressors. The integral of s never does."""
+        (count, d), r = self._loadings.shape, self.order
+        free = ends if self.periodic else np.arange(r + 2 * adaptive)
+        start = np.eye(d)[:, free[free != r] if adaptive else free]
+        return start, np.vstack(
+            [np.zeros((count - len(ends), start.shape[1])), start[ends] * self.periodic]
+        )
 
     def _of_the_mean(self, steps: Floats, adaptation: Adaptation | None) -> Floats:
         """Its transitions."""
@@ -165,10 +165,8 @@ class Timeline:
         with np.errstate(divide="ignore"):
             noise[self.read] *= shares[0] / series.read[s]
         if (hidden := k + np.flatnonzero(self._level == len(shares))).size:
-            loadings, variance = (
-                loadings.copy(),
-                sum(np.exp(2 * x[0]) for _, x in self.variances.curve.processes),
-            )
+            variance = sum(np.exp(2 * x[0]) for _, x in self.variances.curve.processes)
+            loadings = loadings.copy()
             loadings[self.read[:, None], hidden] *= np.sqrt(series.unseen[s, :, None] / variance)
         taken, flat = [self._taken], self._taken.shape[1]
         for asked in np.unique(self._asks[1:]):
@@ -181,9 +179,8 @@ class Timeline:
             smooth, *line = np.sqrt(prior.tau2) * np.exp(prior.adaptation.smooth)
             shocks[:, :k, :k] = smooth**2 * self.smooth.covariance
             # Scaled so, the free level of s cancels the density of the readings of its end.
-            scale = np.where(
-                np.arange(flat) == r, 1 / (smooth * np.sqrt(self._intensity * self._span**3)), 1
-            )
+            scale = np.ones(flat)
+            scale[r] = 1 / (smooth * np.sqrt(self._intensity * self._span**3))
             taken[0], start[:, :flat] = taken[0] * scale, self._start * scale
             for sd in line:  # which starts s and s', and takes its own share out of those readings
                 begins, ends = np.zeros((d, 2)), np.zeros((len(shocks), 2))

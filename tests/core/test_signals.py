@@ -211,6 +211,22 @@ def test_effects_within_and_between_subjects_are_told_apart():
     assert "in_knot_space" not in vars(fit._record.solution)
 
 
+def test_predictions_follow_the_spread_of_the_curves_where_nothing_is_read():
+    rng = np.random.default_rng(0)
+    y = around(np.sin(T), n=40, noise=0.05) + rng.normal(size=(40, 1)) * 3 * np.exp(
+        -4 * (T - 5) ** 2
+    )
+    fit = long_fit(y, t=T, adaptive=False)
+    assert_allclose(fit.predict(T, new={})["sd"][0], y.std(axis=0, ddof=1), rtol=0.1)
+    plain = fit.predict(T, new={}, calibrate=False)["sd"][0]
+    assert (plain / y.std(axis=0)).min() < 0.5
+
+
+def test_single_curves_of_a_cycle_join():
+    found = long_fit(around(np.sin(T)), t=T, period=10.5).predict(T[0] + np.array([-1e-6, 0]))
+    assert_allclose(found["estimate"][:, 0], found["estimate"][:, 1], atol=1e-4)
+
+
 def test_many_small_groups_of_unequal_size_get_a_band():
     group = np.minimum(np.arange(14) // 3, 3)
     band = long_fit(around(np.sin(T), n=14), t=T, group=group).band(T)

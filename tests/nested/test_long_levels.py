@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from test_levels import Textbook, over_time
@@ -62,6 +63,14 @@ def test_subjects_and_their_conditions_are_exact():
     assert_allclose(fit.covariance(TIMES, level="subject"), seen, rtol=1e-6, atol=1e-9)
     shares = fit.variance_shares(TIMES)["variance"]
     assert_allclose(shares.sel(level="subject"), seen.diagonal(), rtol=1e-6)
+
+
+def test_a_saved_fit_answers_the_same(tmp_path):
+    fit = example(gaps=True)[0]
+    fit.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(loaded.band(TIMES), fit.band(TIMES))
+    xr.testing.assert_allclose(loaded.predict(TIMES), fit.predict(TIMES))
 
 
 def test_slopes_are_those_of_the_trajectory():

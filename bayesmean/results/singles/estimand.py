@@ -76,7 +76,9 @@ class Predictor:
     def _prediction(self, probe: Probe, which: Ints, calibrate: bool) -> Prediction:
         """Draws hold the error in theta already. A fit allows for it here, if it is calibrated."""
         if self.fit.long:
-            return self.targets.prediction(LongQuestion(self.fit, probe, self.noisy), which)
+            return self.targets.prediction(
+                LongQuestion(self.fit, probe, self.noisy, calibrate), which
+            )
         fit, variation = self.fit, self.fit.variation_if(calibrate)
         states = [self._states[0].with_errors(fit.solution)] if variation else self._states
         noise = fit.noise_shape if self.noisy else None

@@ -19,12 +19,14 @@ class LongQuestion:
 
     Attributes:
         noisy: whether it is about a further reading.
+        calibrate: whether a curve's gaps are judged by how the fitted curves would fill them.
         pooled: whether the variances are wanted only on average.
     """
 
     fit: Record
     probe: Probe
     noisy: bool = False
+    calibrate: bool = False
     pooled: bool = False
 
     def fitted(self, level: int | None, ids: Ints, loadings: Floats | None) -> Prediction:
@@ -65,7 +67,10 @@ class LongQuestion:
         assert self.fit.long
         curves, probe = LongCurves(self.fit.long, members), self.probe
         asked = probe, 0 if level is None else 1 + level, at, loadings
-        estimate, variance = curves.estimates(*asked), curves.variances(*asked, self.pooled)
+        estimate, variance = (
+            curves.estimates(*asked),
+            curves.variances(*asked, self.calibrate, self.pooled),
+        )
         if self.noisy:
             noise = self.noise(probe.t) * self.fit.noise_variance(probe.t) / self.fit.scale**2
             variance = variance + noise
