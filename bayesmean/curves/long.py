@@ -181,7 +181,9 @@ class LongCurves:
                 _Question(self._solution.variances, piece, asks),
                 np.flatnonzero(on_series.any(axis=0)),
             )
-            parts = [(on_series[:, used] ** 2, ask(posterior.signals, used, posterior.priors)[1])]
+            parts: list[tuple[Floats, Floats]] = [
+                (on_series[:, used] ** 2, ask(posterior.signals, used, posterior.priors)[1])
+            ]
             for k in range(level, len(self._levels)):
                 parts += self._of_level(ask, k, members, calibrate)
             out.append(sum((x.mean(axis=0, keepdims=True) if pooled else x) @ y for x, y in parts))
