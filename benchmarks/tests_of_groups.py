@@ -6,9 +6,10 @@ test        fit.test(); for a factorial design, its interaction.
 pairs       Any of fit.contrasts().
 control     Any of fit.contrasts(first group).
 spm1d       spm1d's one-way ANOVA, by random field theory, which assumes equal spread.
+spm1d pairs Any of its post hoc t tests, with Bonferroni's correction, as its manual advises.
 max F       The largest pointwise F of the usual ANOVA, against permutations of the curves.
 
-The last two need a common design. Where spreads differ they do not keep their size, so their
+The last three need a common design. Where spreads differ they do not keep their size, so their
 power there is no fair comparison.
 """
 
@@ -19,6 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import combinations
 from multiprocessing import get_context
 
 import numpy as np
@@ -112,11 +114,17 @@ def max_f(y: NDArray, group: NDArray, rng: Generator) -> bool:
     return bool((largest >= largest[0]).mean() <= ALPHA)
 
 
-def spm(y: NDArray, group: NDArray) -> bool:
-    import spm1d
+def spm(y: NDArray, group: NDArray) -> dict[str, bool]:
+    from spm1d import stats
 
     with warnings.catch_warnings(action="ignore"):
-        return bool(spm1d.stats.anova1(y, group, equal_var=True).inference(ALPHA).h0reject)
+        pairs = [
+            stats.ttest2(y[group == a], y[group == b], True) for a, b in combinations(range(4), 2)
+        ]
+        return {
+            "spm1d": stats.anova1(y, group, equal_var=True).inference(ALPHA).h0reject,
+            "spm1d pairs": any(x.inference(ALPHA / len(pairs)).h0reject for x in pairs),
+        }
 
 
 def rejections(name: str, effect: str, seed: int) -> dict[str, bool]:
@@ -135,7 +143,7 @@ def rejections(name: str, effect: str, seed: int) -> dict[str, bool]:
         "control": fit.contrasts((0, 0) if design.factorial else 0).p_value().min() < ALPHA,
     }
     if design.kept == 1 and design.cluster == 1 and not design.factorial:
-        found |= {"spm1d": spm(y, group)} if find_spec("spm1d") else {}
+        found |= spm(y, group) if find_spec("spm1d") else {}
         found["max F"] = max_f(y, group, rng)
     return found
 

@@ -1,8 +1,8 @@
-"""Tests of whole terms: Welch's F at each time, judged by the largest over all times."""
+"""Tests of whole terms: Welch's F at each time and for the average, judged by the largest."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bayesmean._types import Floats
 from bayesmean.results import nonlinear
 from bayesmean.results.comparing import check_compared, combined, levels, per_unit
 from bayesmean.results.estimand import Estimand
-from bayesmean.uncertainty.distributions import Draws, Student
+from bayesmean.uncertainty.distributions import Distribution, Draws, Student
 
 _DIRECTIONS = 300  # in which degrees of freedom are asked for
 _POINTS = 3  # at which each of them is
@@ -74,16 +74,16 @@ def _group_terms(estimand: Estimand) -> Iterator[tuple[str, Floats]]:
 def _test(estimand: Estimand, weights: Floats, t: Floats) -> tuple[float, int, float, float]:
     """The largest F of the k sums with these weights, its two freedoms and its p-value."""
     k, sums = len(weights), combined(estimand, weights, estimand.scale())
-    parts = [sums.distribution(t, 0, True, True)] if sums.whole(t) else sums.in_parts(t, 0, True)
-    wald, each = 0.0, []
-    for found in parts:
-        each.append(
-            np.einsum("atbt->tab", found.covariance.reshape(found.estimate.shape * 2)).copy()
-        )
-        whitener = _inverse_root(each[-1])
+    stride = 1 if sums.whole(t) else 1 + len(t) // sums.at_once
+    some_times = sums.distribution(t[::stride], 0, True, True)
+    average = some_times.mapped(lambda values: values.mean(axis=-1, keepdims=True))
+    wald, maxima = 0.0, np.zeros(1)
+    for found in chain([average], sums.in_parts(t, 0, True) if stride > 1 else [some_times]):
+        whitener = _inverse_root(_blocks(found))
         wald = max(wald, _largest(whitener, found.estimate[None]).item())
-    if isinstance(found, Draws):
-        maxima = _largest(whitener, found.values - found.estimate)
+        if isinstance(found, Draws):
+            maxima = np.maximum(maxima, _largest(whitener, found.values - found.estimate))
+    if isinstance(some_times, Draws):
         return wald / k, k, np.inf, max(int((maxima >= wald).sum()), 1) / len(maxima)
 
     def welch(freedom: Floats) -> Floats:
@@ -91,12 +91,22 @@ def _test(estimand: Estimand, weights: Floats, t: Floats) -> tuple[float, int, f
 
     # Welch's F has the harmonic mean of these. Far out in the tail, where the largest of many
     # lies, that is several times too bold if spreads differ. A mixture over them is not.
-    freedoms = found.freedom if k == 1 else _freedoms(estimand, weights, t, np.vstack(each))
+    freedoms = (
+        some_times.freedom if k == 1 else _freedoms(estimand, weights, t, _blocks(some_times))
+    )
     p_value: Floats = np.asarray(fdtrc(k, freedoms.clip(max=_ENDLESS), welch(freedoms)).mean())
     if len(t) > 1:
-        p_value = sums.largest(t, 0, True, _inverse_root, k).overall(p_value)
+        # The times are worth overall / p independent ones. The average is one more, less its
+        # share in those: nothing where the curves vary only in their levels.
+        overall = sums.largest(t, 0, True, _inverse_root, k).overall(p_value)
+        p_value = overall + (1 - overall) * p_value * (1 - p_value / overall)
     freedom = 1 / np.mean(1 / freedoms.clip(max=_ENDLESS))
     return float(welch(np.asarray(freedom))), k, float(freedom), float(p_value)
+
+
+def _blocks(found: Distribution) -> Floats:
+    """(q, k, k) the covariance at each point."""
+    return np.asarray(np.einsum("atbt->tab", found.covariance.reshape(found.estimate.shape * 2)))
 
 
 def _largest(whitener: Floats, values: Floats) -> Floats:

@@ -36,17 +36,17 @@ def test_each_term_is_its_contrast_of_equally_weighted_cells(fit):
     found = fit.test()
     assert (found.p_value < 0.05).to_dict() == {"water": True, "feed": False, "water:feed": False}
     feed = {level: 1 if level[1] else -1 for level in INTERACTION}
-    expected = [as_tested(fit).contrast(weights).p_value() for weights in (feed, INTERACTION)]
-    assert_allclose(found.p_value[1:], expected, atol=1e-3)
+    expected = [as_tested(fit).contrast(weights).p_value(5) for weights in (feed, INTERACTION)]
+    assert_allclose(fit.test(5).p_value[1:], expected)
 
 
 def test_an_empty_cell_leaves_no_interaction_to_test(field):
     three = field[(field.water == "dry") | (field.feed == 0)]
     fit = bm.fit(three, **COLUMNS, group=["water", "feed"])
-    found = fit.test()
+    found = fit.test(5)
     assert found.index.tolist() == ["water", "feed"]
-    within = as_tested(fit).contrast(("dry", 1), ("dry", 0)).p_value()
-    assert found.p_value["feed"] == pytest.approx(within, abs=1e-3)
+    within = as_tested(fit).contrast(("dry", 1), ("dry", 0)).p_value(5)
+    assert found.p_value["feed"] == pytest.approx(within)
 
 
 def test_each_column_labels_the_answers(fit):

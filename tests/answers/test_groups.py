@@ -148,3 +148,24 @@ def test_a_narrow_effect_in_one_group_is_not_smoothed_away():
         unsmoothed = stats.f_oneway(*y.reshape(4, 12, -1)).statistic.max()
         ratios.append(bm.fit(y, t=t, group=group).test().statistic.item() / unsmoothed)
     assert min(ratios) > 0.5  # the band's own smoothing leaves 0.06 to 0.43 of it
+
+
+def test_a_lasting_effect_is_found_where_no_single_time_shows_it():
+    rng, t, group = np.random.default_rng(0), np.linspace(0, 1, 41), np.arange(40) // 20
+    y = rng.normal(size=(20, 12)) @ np.cos(np.pi * np.outer(np.arange(1, 13), t)) / 2.5
+    y = np.tile(y, (2, 1)) + rng.normal(0, 0.1, (40, 41)) + 0.4 * group[:, None]
+    fit = bm.fit(y, t=t, group=group)
+    assert fit.test().p_value.item() < 0.01 < 0.1 < fit.contrast(1, 0).p_value()
+
+
+@pytest.mark.parametrize("times", [2, 4, 12])
+def test_the_average_is_paid_for_beside_independent_times(constants, times):
+    def distribution(query, joint, calibrate):
+        estimate = np.outer(query.loadings[:, 0], 2.6 * (query.t[:, 0] == 0))
+        return Student(estimate, np.eye(len(query.t)) / 2, np.full(1, np.inf))
+
+    estimand = constants([5, 5], [0, 0], [1, 1])[0]._estimand
+    known = bm.Estimate(replace(estimand, estimator=SimpleNamespace(distribution=distribution)))
+    z = np.random.default_rng(0).normal(size=(100_000, times))
+    exact = np.mean(np.maximum(abs(z).max(axis=1), abs(z.sum(axis=1)) / times**0.5) > 2.6)
+    assert known.test(np.linspace(0, 5, times)).p_value.item() == pytest.approx(exact, rel=0.15)
