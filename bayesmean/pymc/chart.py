@@ -11,11 +11,13 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from bayesmean._types import Bools, Floats, Ints
 from bayesmean.estimation.newton import Point, descend
+from bayesmean.linalg.ragged import square_root
 
 Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 
 _STEP = 1e-4  # of the differences that give the Hessian
 _WIDEST = 2.0  # standard deviation of an entry of u, where the Hessian is nearly singular
+_LEANS, _TINY = np.linspace(-0.6, 0.6, 25), 1e-100
 
 
 def laplace(density: Density, start: Floats) -> tuple[Floats, Floats]:
@@ -88,12 +90,44 @@ def _traded(x: Floats, places: Ints, gap: float) -> tuple[Floats, float, float, 
 
 
 @dataclass(frozen=True)
+class Skew:
+    """The map from y to w, a hyperbola whose slope goes from 1 - lean to 1 + lean at its middle."""
+
+    lean: Floats | float = 0.0
+    middle: Floats | float = 0.0
+    width: Floats | float = 1.0
+
+    @staticmethod
+    def of(w: Floats, gradients: Floats) -> "Skew":
+        """The one under which each y is most nearly linear in its score, as a normal one is."""
+        covariance = np.atleast_2d(np.cov(w, rowvar=False)) + _TINY * np.eye(w.shape[1])
+        scores = gradients @ covariance / covariance.diagonal()  # of each entry's own density
+        each = Skew(_LEANS[:, None, None], np.median(w, axis=0), np.sqrt(covariance.diagonal()))
+        _, slopes, bending = each.w(y := each.y(w))
+        y, scores = (x - x.mean(axis=1, keepdims=True) for x in (y, scores * slopes + bending))
+        fit = (y * scores).sum(axis=1) / np.sqrt((y**2).sum(1) * (scores**2).sum(1) + _TINY)
+        return replace(each, lean=_LEANS[fit.argmin(axis=0)])
+
+    def w(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """w, its slopes, and the derivatives of their logs."""
+        height = np.hypot(away := y - self.middle, self.width)
+        slopes = 1 + self.lean * away / height
+        bending = self.lean * self.width**2 / (height**3 * slopes)
+        return y + self.lean * (height - self.width), slopes, bending
+
+    def y(self, w: Floats) -> Floats:
+        away, rest = w - self.middle + self.lean * self.width, 1 - self.lean**2
+        return self.middle + (away - self.lean * np.sqrt(away**2 + rest * self.width**2)) / rest
+
+
+@dataclass(frozen=True)
 class Chart:
-    """The map from the sampler's z to u: first w = centre + root @ z, then a bend in some entries.
+    """The map from the sampler's z to u: y = centre + root @ z, a skew to w, and a bend in some.
 
     The log of a standard deviation has a long flat tail to the left and a wall to the right, at
     which NUTS diverges. So such a value is knee * sqrt(-2 log Phi(-w)) instead. That is linear in
     w well above the knee, and below it turns a density that is flat at zero into a Gaussian tail.
+    The skew shortens the shoulder that it has where another effect could take its place.
 
     Attributes:
         bent: which entries are bent.
@@ -104,6 +138,7 @@ class Chart:
     log_knee: Floats
     centre: Floats
     root: Floats
+    skew: Skew = Skew()
 
     @staticmethod
     def at_mode(mode: Floats, covariance: Floats, bent: Bools) -> "Chart":
@@ -114,25 +149,40 @@ class Chart:
         root = np.linalg.cholesky(covariance) / chart._bend(centre)[1][:, None]
         return replace(chart, centre=centre, root=root)
 
-    def refitted(self, z: Floats) -> "Chart":
-        """The chart that whitens these (draws, p) points, or this one so far as they are few."""
-        weight = len(z) / (len(z) + 4 * z.shape[1])
-        gaps = z - z.mean(axis=0)
-        covariance = weight * gaps.T @ gaps / len(z) + (1 - weight) * np.eye(z.shape[1])
-        centre = self.centre + weight * self.root @ z.mean(axis=0)
-        return replace(self, centre=centre, root=self.root @ np.linalg.cholesky(covariance))
+    def refitted(self, z: Floats, gradients: Floats) -> "Chart":
+        """The chart nearest to these (draws, p) points in Fisher's divergence, as in nutpie.
+
+        Its covariance is the geometric mean of theirs and of the inverse of their gradients'. That
+        is exact for a Gaussian from a few draws, and leaves walls less steep than theirs alone.
+        """
+        inverse = np.linalg.inv(self.root)
+        w, slopes, bending = self.skew.w(self.centre + z @ self.root.T)
+        skew = Skew.of(w, gradients := (gradients @ inverse - bending) / slopes)
+        _, slopes, bending = skew.w(y := skew.y(w))
+        z, gradients = (y - self.centre) @ inverse.T, (gradients * slopes + bending) @ self.root
+        spread, stiffness = (
+            np.cov(x, rowvar=False, ddof=0) + np.eye(z.shape[1]) * z.shape[1] / len(z)
+            for x in (z, gradients)
+        )
+        inverse = np.linalg.inv(root := np.linalg.cholesky(stiffness))
+        covariance = inverse.T @ square_root(root.T @ spread @ root) @ inverse
+        centre = self.centre + self.root @ (z + gradients @ covariance).mean(axis=0)
+        root = self.root @ np.linalg.cholesky(covariance)
+        return replace(self, centre=centre, root=root, skew=skew)
 
     def u(self, z: Floats) -> Floats:
-        return self._bend(self.centre + self.root @ z)[0]
+        return self._bend(self.skew.w(self.centre + self.root @ z)[0])[0]
 
     def z(self, u: Floats) -> Floats:
-        return np.linalg.solve(self.root, self._unbend(u) - self.centre)
+        return np.linalg.solve(self.root, self.skew.y(self._unbend(u)) - self.centre)
 
     def pulled_back(self, density: Density, z: Floats) -> tuple[float, Floats]:
         """A log density of u as one of z, with its gradient."""
-        u, slopes, log_jacobian, bending = self._bend(self.centre + self.root.dot(z))
+        w, leaning, turning = self.skew.w(self.centre + self.root.dot(z))
+        u, slopes, log_jacobian, bending = self._bend(w)
         value, gradient = density(u)
-        return value + log_jacobian, (gradient * slopes + bending).dot(self.root)
+        gradient = (gradient * slopes + bending) * leaning + turning
+        return value + log_jacobian + math.log(leaning.prod()), gradient.dot(self.root)
 
     def _bend(self, w: Floats) -> tuple[Floats, Floats, float, Floats]:
         return _bent(w, log_ndtr(-w), self.bent, self.log_knee)

@@ -16,9 +16,11 @@ from bayesmean.latent.emulator import examples
 from bayesmean.latent.propagation import FOR_DIFFERENCES, FOR_DRAWS, within
 from bayesmean.pymc.chart import Chart, Trade, laplace
 from bayesmean.pymc.marginal import Marginal
+from bayesmean.pymc.op import LogDensity
 from bayesmean.pymc.priors import Priors
 
 _STUCK = 0.4  # a trajectory's acceptance rate
+_ENOUGH = 400  # draws from which a chart is fitted
 _REJECTED = 0.2  # the rate of rejection beside which the sites' error at FOR_DRAWS is small
 
 
@@ -91,7 +93,9 @@ class Geometry:
 
         A chain that sticks in a tail would stretch it, so the least accepted draws are left out.
         """
-        chart = self.chart.refitted(z[acceptance >= min(_STUCK, float(np.median(acceptance)))])
+        some = z[acceptance >= min(_STUCK, float(np.median(acceptance)))]
+        some, density = some[:: 1 + len(some) // _ENOUGH], LogDensity(self.log_density)
+        chart = self.chart.refitted(some, np.array([density.evaluate(x)[1] for x in some]))
         return replace(self, chart=chart), np.array([chart.z(self.chart.u(x)) for x in z[:, -1]])
 
     def at_centre(self) -> Conditional:

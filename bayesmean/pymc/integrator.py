@@ -22,21 +22,29 @@ from bayesmean.pymc.op import LogDensity
 #: Three such steps just pass a half turn. Longer ones would bring a chain back to where it was.
 LONGEST_STEP = 1.1
 _FIRST_STEP = LONGEST_STEP / 10
+_FAR_ENOUGH, _DEEPEST = 2 * math.pi / 3, 10
 
 
-def nuts(density: LogDensity, size: int, target_accept: float) -> Any:
+def nuts(density: LogDensity, size: int, target_accept: float, tuned: float | None) -> Any:
     """PyMC's NUTS with these steps, for the model in context, which has this density."""
-    step = _OnOneThread(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
-    step.integrator, step.step_adapt = Turning(density), Capped(_FIRST_STEP, target_accept)
+    step = _Brief(potential=QuadPotentialDiag(np.ones(size)), target_accept=target_accept)
+    step.integrator, step.step_adapt = Turning(density), Capped(tuned or _FIRST_STEP, target_accept)
     return step
 
 
-class _OnOneThread(pm.NUTS):
-    """Brings the limit on BLAS along to a spawned process, where PyMC's own would miss SciPy's."""
+class _Brief(pm.NUTS):
+    """Doubles no trajectory that has made a third of a turn, since its ends are already unrelated.
+
+    It brings the limit on BLAS along to a spawned process, where PyMC's own would miss SciPy's.
+    """
 
     def step(self, point: Any) -> Any:
+        depth = math.ceil(math.log2(1 + _FAR_ENOUGH / self.step_adapt.current(self.tune)))
+        self.max_treedepth = self.early_max_treedepth = min(depth, _DEEPEST)
         with one_blas_thread():
-            return super().step(point)
+            point, stats = super().step(point)
+        stats[0]["reached_max_treedepth"] &= depth > _DEEPEST
+        return point, stats
 
 
 class Capped(DualAverageAdaptation):

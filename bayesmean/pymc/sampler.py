@@ -1,4 +1,4 @@
-"""NUTS over the hyperparameters: a short run that settles the coordinates, then the draws."""
+"""NUTS over the hyperparameters: two short runs that settle the coordinates, then the draws."""
 
 import multiprocessing
 import warnings
@@ -22,8 +22,8 @@ from bayesmean.pymc.interrupts import interruptible
 from bayesmean.pymc.mode import uncompiled
 from bayesmean.pymc.op import LogDensity
 
-_ROUND = 500  # draws in each chain between two looks at the diagnostics
-_MOST_ROUNDS = 4
+_ROUNDS = (500, 250, 250, 500, 500)  # draws in each chain between two looks at the diagnostics
+_WARM_UP = (10, 15), (15, 60)  # percent of `tune`: two runs, each tuning its step and then drawing
 _ACCEPT, _CAREFUL = 0.8, 0.98
 _ACCEPTANCE = {"pymc": "acceptance_rate", "nutpie": "mean_tree_accept"}  # the statistic's name
 _HIGHEST_R_HAT, _LOWEST_ESS = 1.01, 400
@@ -77,34 +77,43 @@ def sample(
     Returns:
         The thetas, and the sampler's statistics over ``chain`` and ``draw``.
     """
-    shape = settings.chains, settings.draws or _ROUND
+    lengths = (settings.draws,) if settings.draws else _ROUNDS
     if not geometry.size:
+        shape = settings.chains, lengths[0]
         stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros(shape, dtype=bool))})
         return np.tile(geometry.theta(np.zeros(0)), (*shape, 1)), stats
 
-    first, tune = settings.tune * 3 // 20, settings.tune * 2 // 5
-    accept = settings.target_accept or _ACCEPT
+    rough, fine = (
+        (settings.tune * tuned // 100, max(settings.tune * kept // 100, settings.chains))
+        for tuned, kept in _WARM_UP
+    )
+    accept, step = settings.target_accept or _ACCEPT, None
     bar = tqdm(desc="Sampling", unit=" draws", leave=False, disable=not progress_shown())
-    bar.total = settings.chains * (settings.tune + shape[1])
+    bar.total = settings.chains * (sum(rough + fine) + lengths[0])
     with bar, one_blas_thread():
         chains = _Chains(settings, rng, bar)
         start: Floats = rng.standard_normal((settings.chains, geometry.size))
-        geometry = geometry.for_steps(rough := min(accept, _ACCEPT))
-        z, stats = chains.run(geometry, start, first, settings.tune - first - tune, rough)
+        geometry = geometry.for_steps(min(accept, _ACCEPT))
+        z, stats = chains.run(geometry, start, *rough, min(accept, _ACCEPT))
         rounds: list[tuple[Floats, xr.Dataset]] = []
         while True:
-            geometry, start = geometry.refitted(z, stats[_ACCEPTANCE[settings.nuts_sampler]].values)
-            geometry = geometry.for_steps(accept)
-            z, stats = chains.run(geometry, start, tune, shape[1], accept)
+            accepted = stats[_ACCEPTANCE[settings.nuts_sampler]].to_numpy()
+            geometry, start = geometry.refitted(z, accepted)
+            if step is None:
+                geometry = geometry.for_steps(accept)
+                z, stats = chains.run(geometry, start, *fine, accept)
+                step = _common_step(stats, settings, accept)
+                continue
+            z, stats = chains.run(geometry, start, 0, lengths[len(rounds)], accept, step)
             if stats["diverging"].any() and settings.target_accept is None and accept < _CAREFUL:
-                accept = _CAREFUL
+                accept, step = _CAREFUL, None
             else:
                 rounds.append((np.apply_along_axis(geometry.theta, 2, z), stats))
                 thetas = np.concatenate([part for part, _ in rounds], axis=1)
                 unsettled = _unsettled(readable(thetas))
-                if not unsettled or settings.draws or len(rounds) == _MOST_ROUNDS:
+                if not unsettled or len(rounds) == len(lengths):
                     break
-            bar.total += settings.chains * (tune + shape[1])
+            bar.total += settings.chains * (lengths[len(rounds)] + sum(fine) * (step is None))
 
     stats = xr.concat([part for _, part in rounds], "draw")
     if divergent := int(stats["diverging"].sum()):
@@ -124,6 +133,16 @@ def sample(
             stacklevel=3,
         )
     return thetas, stats.drop_vars(["chain", "draw"]).assign_attrs(target_accept=accept)
+
+
+def _common_step(stats: xr.Dataset, settings: Settings, accept: float) -> float:
+    """The step that would give this acceptance, as rejections grow with its square.
+
+    A chain's own step depends on where it happened to be while it tuned.
+    """
+    rejected = 1 - stats[_ACCEPTANCE[settings.nuts_sampler]].mean("draw")
+    ratio = ((1 - accept) / rejected.clip((1 - accept) / 4)) ** 0.5
+    return float((stats["step_size"].mean("draw") * ratio).median())
 
 
 def _unsettled(variables: xr.Dataset) -> list[str]:
@@ -153,7 +172,13 @@ class _Chains:
     bar: "tqdm[Any]"
 
     def run(
-        self, geometry: Geometry, start: Floats, tune: int, draws: int, accept: float
+        self,
+        geometry: Geometry,
+        start: Floats,
+        tune: int,
+        draws: int,
+        accept: float,
+        step: float | None = None,
     ) -> tuple[Floats, xr.Dataset]:
         """(chains, draws, p) z and the statistics. The graph is one Op, so it runs uncompiled."""
         settings, done = self.settings, self.bar.n
@@ -172,10 +197,11 @@ class _Chains:
                 "compute_convergence_checks": False,
             }
             if settings.nuts_sampler == "nutpie":
+                shared["tune"] = tune or settings.tune  # it cannot go on from where it stopped
                 result = pm.sample(target_accept=accept, **shared)
             else:
                 result = pm.sample(
-                    step=nuts(density, geometry.size, accept),
+                    step=nuts(density, geometry.size, accept, step),
                     initvals=[{"z": point} for point in start],
                     callback=lambda **_: self.bar.update(),
                     blas_cores=None,
