@@ -177,7 +177,7 @@ class Propagated(Conditional):
             ratio = np.sqrt(2 * scores @ scores / found.information[0, 0])
             for sigmas in (found.information[0], found.information[:, 0], found.cross[..., 0]):
                 sigmas *= ratio
-            found.second[0, 0] = 0.0
+            found.second[0, 0] = 2 * found.gradient[at]
         return found
 
 

@@ -18,32 +18,46 @@ from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Stage, scaled, smoothed, solution_of
 from bayesmean.latent.problem import LatentProblem
 from bayesmean.latent.propagation import Propagation
+from bayesmean.latent.subjects import Subjects
 
 _MOST_ROUNDS, _SETTLED = 50, 0.1  # of reweighting, and the change in a log weight that ends it
 
 
-def estimate_latent(problem: LatentProblem, prior: Floats | float | None) -> Solution:
-    """Fit under one lam, under (lams,) values of tau^2, or by marginal likelihood for None."""
-    stage = refine(problem, partial(_on_basis, problem, prior), lambda stage: stage.fit)
+def estimate_latent(
+    problem: LatentProblem, prior: Floats | float | None, start: Floats | None = None
+) -> Solution:
+    """Fit under one lam, under (lams,) values of tau^2, or by marginal likelihood for None.
+
+    Sites that have only one place to settle are left there, in the problem, for its next user.
+    """
+    stage = refine(problem, partial(_on_basis, problem, prior, start), lambda stage: stage.fit)
     found = solution_of(problem, stage, cut=prior is None)
     return replace(found, deviance=problem.settled(found).deviance)
 
 
-def of_subjects(frame: ModelFrame, marginal: Solution, lam_given: bool) -> Solution:
+def of_subjects(frame: ModelFrame, marginal: Solution, lam_given: bool) -> Subjects:
     """The subject-level model that goes with a marginal fit: its effects, on the link's scale."""
     problem = replace(
         Kept(frame, marginal).problem, standard=replace(marginal.standard, mean_size=None)
     )
     tau2 = marginal.variances.tau2
     problem = replace(LatentProblem.of_frame(problem, frame), spread=marginal.hyper.scales.spread)
-    return estimate_latent(problem, tau2 if lam_given else None)
+    start, sigma = marginal.theta.copy(), marginal.hyper.sigma
+    start[sigma] = marginal.hyper.start[sigma]  # there, it was the dispersion
+    found = Subjects(frame, estimate_latent(problem, tau2 if lam_given else None, start))
+    vars(found)["_unsettled"] = problem
+    return found
 
 
 def _on_basis(
-    problem: LatentProblem, prior: Floats | float | None, basis: Basis, before: Stage | None
+    problem: LatentProblem,
+    prior: Floats | float | None,
+    start: Floats | None,
+    basis: Basis,
+    before: Stage | None,
 ) -> Stage:
     likelihood = problem.likelihood(problem.layout(basis), problem.hyperparameters(1.0))
-    if np.isfinite(problem.model.family.freedom):
+    if heavy := np.isfinite(problem.model.family.freedom):
         likelihood = _reweighted(problem, likelihood)
     if before:
         earlier, loose = before.smoothing.centre, before.loose
@@ -51,9 +65,11 @@ def _on_basis(
     else:
         found, loose = scaled(likelihood)
         hyper = problem.hyperparameters(problem.spread or found.hyper.scales.spread)
-        earlier, start = None, hyper.start
+        earlier, start = None, hyper.start if start is None else start
     afresh = replace(likelihood, hyper=hyper)
-    likelihood = replace(afresh, sites=afresh.sites.copy(), follows=True)
+    likelihood = replace(
+        afresh, sites=afresh.sites.copy() if heavy else problem.sites, follows=True
+    )
     if isinstance(prior, np.ndarray):
         prior = np.log(prior / hyper.scales.spread**2) / 2
     optimum = find_variances(likelihood, loose if prior is None else prior, start[hyper.sigma :])
@@ -66,7 +82,7 @@ def _on_basis(
     smoothing = by_marginal_likelihood(fit, None, None, rescale=False)
     for _ in range(1 + problem.model.adaptive):
         chosen = smoothing.conditional
-        sites = afresh.at(chosen.theta, chosen.penalties).likelihood
+        sites = (afresh if heavy else likelihood).at(chosen.theta, chosen.penalties).likelihood
         smoothing = smoothed(problem, sites.at(fit.theta), earlier, rescale=False)
         earlier = smoothing.centre
     return Stage(optimum, loose, smoothing)

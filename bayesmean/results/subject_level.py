@@ -49,11 +49,9 @@ def of(fit: Record, purpose: str, target: str = "curve") -> Record:
     if "subjects" not in fit.memo:
         frame = fit.whole(purpose)
         with task("Fitting single curves"):
-            solution = of_subjects(frame, fit.solution, fit.lam_choice != "ml")
-        own = Record.of(replace(fit.parts, solution=solution))
-        fit.memo["subjects"] = _OfSubjects(
-            own.parts, own.estimand, {"kept": Subjects(frame, solution)}
-        )
+            kept = of_subjects(frame, fit.solution, fit.lam_choice != "ml")
+        own = Record.of(replace(fit.parts, solution=kept.solution))
+        fit.memo["subjects"] = _OfSubjects(own.parts, own.estimand, {"kept": kept})
     found: Record = fit.memo["subjects"]
     return found
 
