@@ -117,7 +117,8 @@ class Skew:
 
     def y(self, w: Floats) -> Floats:
         away, rest = w - self.middle + self.lean * self.width, 1 - self.lean**2
-        return self.middle + (away - self.lean * np.sqrt(away**2 + rest * self.width**2)) / rest
+        height = np.sqrt(away**2 + rest * self.width**2)
+        return np.asarray(self.middle + (away - self.lean * height) / rest)
 
 
 @dataclass(frozen=True)
