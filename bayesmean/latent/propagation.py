@@ -199,7 +199,7 @@ def emulated(likelihood: Likelihood, thetas: Floats, penalties: Penalties | None
     """
     if not isinstance(likelihood, Propagation) or likelihood.observations.family.freedom < np.inf:
         return likelihood
-    logged = np.array([each.family == "HalfNormal" for each in likelihood.hyper.parameters])
+    logged = np.array([each.family.startswith("Half") for each in likelihood.hyper.parameters])
     found = Emulator.of(lambda theta: likelihood.at(theta, penalties).point.sites, thetas, logged)
     tolerance = likelihood.tolerance * (_OF_EMULATOR if found else 1)
     return replace(likelihood, emulator=found, tolerance=tolerance)
