@@ -22,10 +22,12 @@ from bayesmean.engine.factored import Factored
 from bayesmean.engine.likelihood import Conditional
 from bayesmean.engine.sums import Additive, by_parent, products_by_parent
 from bayesmean.linalg.ragged import Ragged
+from bayesmean.linalg.rows import DenseRows
 
 #: Units behind a term, for its residuals to say anything of its spread. Two equal ones do not.
 FEWEST_UNITS = 2.7
 _NOTHING = 1e-9  # a share of a variance that rounding can make
+_HELD = 1_000_000  # entries in the matrices of clusters that are multiplied together
 _TIMES = 40  # at which the errors' correlation is looked at
 
 _THIN_DESIGN = (
@@ -149,13 +151,20 @@ def _sums(
         return _Sums(seen, expected, found.shares)
     step = batch.steps[-1]
     kinds, gram, view = step.kinds, batch.outermost(), step.kinds.parents
-    given = covariance[view] if len(covariance) > 1 else covariance
-    rest = _net(gain, np.eye(given.shape[1])[None]) - _net(gain, gram) @ given
-    scores = kinds.times(rest, step.moment - kinds.times(gram, beta[kinds.within])).mT
-    shares, damped = (directions[view] * (gram @ directions[view])).sum(axis=1), rest @ gram
-    parts = (rest - damped @ given) @ damped.mT, np.stack([shares, shares**2], -1)
+    raw = step.moment - kinds.times(gram, beta[kinds.within])
+    moved = DenseRows(raw[..., 0], np.bincount(kinds.within, minlength=len(beta)))
+    scores = _net(gain, raw - kinds.times(gram, moved.times(covariance)[..., None])).mT
     seen = products_by_parent(scores, scores, kinds.within, len(beta))
-    return _Sums(seen, *(by_parent(x, view, len(beta), kinds.counts) for x in parts))
+    expected, count = 0 * seen, 1 + _HELD // gram[0].size
+    for some in (slice(first, first + count) for first in range(0, len(gram), count)):
+        given = covariance[view[some]] if len(covariance) > 1 else covariance
+        rest = _net(gain, np.eye(given.shape[1])[None]) - _net(gain, gram[some]) @ given
+        damped = rest @ gram[some]
+        each = (rest - damped @ given) @ damped.mT
+        expected += by_parent(each, view[some], len(beta), kinds.counts[some])
+    shares = (directions[view] * (gram @ directions[view])).sum(axis=1)
+    both = by_parent(np.stack([shares, shares**2], -1), view, len(beta), kinds.counts)
+    return _Sums(seen, expected, both)
 
 
 def _of_curves(directions: Floats, beta: Floats, covariance: Floats, part: Factored) -> _Sums:
