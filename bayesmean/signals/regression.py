@@ -6,6 +6,8 @@ smoothed by itself. Groups are rotated, which leaves their prior as it is. A cov
 of the terms before it, which leaves the prior as it is if its effect is constant.
 """
 
+from itertools import chain
+
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.linalg import splu
@@ -20,6 +22,7 @@ from bayesmean.signals.readings import Signals
 from bayesmean.signals.strata import condensed
 
 _NOTHING = 1e-9  # a share that rounding can make
+_RIDGE = 1e-12  # the share of its precision that a series keeps where nothing tells it apart
 
 
 def regressed(
@@ -37,7 +40,7 @@ def regressed(
         [(x**2).sum(axis=0) for x in (weights, *(z @ weights for z in grid.members))]
     )
     portions = np.abs(weights * rows) / np.abs(weights * rows).sum(axis=0)
-    read = _shares_read(grid, portions, mean.groups) if gaps else np.ones_like(values)
+    read = _shares_read(grid, rows, portions) if gaps else np.ones_like(values)
 
     # Without clusters a unit is one curve, though a column may stand for many.
     unit, copies = np.arange(len(rows)), grid.multiplier**2
@@ -59,7 +62,7 @@ def regressed(
         found = (sums @ residuals).T * (kept / np.sqrt(max(trust, _NOTHING)))
         if mean.terms == mean.groups and not grid.members:
             found = condensed(found)
-        if gaps and read[s].min() < 1:
+        if gaps and read[s].min() < 1 and read[s].any():
             found, unseen[s] = gaps.widened(found, portions[:, s], read[s])
             values[s] = np.interp(grid.t, grid.t[read[s] > 0], values[s, read[s] > 0])
         scores.append(np.ascontiguousarray(found))
@@ -107,18 +110,14 @@ def _uncorrelated(precision: Floats, mean: Mean) -> Floats:
     return out
 
 
-def _shares_read(grid: Grid, portions: Floats, groups: int) -> Floats:
-    """(S, m) from each column's portion of each series.
-
-    A contrast is as well read as the harmonic mean of its groups, and nothing is known at a time
-    that has too few readers for its covariates.
-    """
-    seen, member = np.isfinite(grid.y), grid.loadings[:, :groups]
-    readers, read = seen @ (member * grid.multiplier[:, None] ** 2), (seen @ portions).T
-    masses = portions.T[:groups] @ member
-    for s in np.flatnonzero((masses > _NOTHING).sum(axis=1) > 1):
-        used = masses[s] > _NOTHING
-        each = (seen @ (member * portions[:, s, None]))[:, used].clip(1e-300)
-        read[s] = 1 / (masses[s, used] ** 2 / each).sum(axis=1)
-    enough = readers.sum(axis=1) - (readers > 0).sum(axis=1) > len(read) - groups - 0.5
-    return np.asarray(read.round(9) * enough)
+def _shares_read(grid: Grid, rows: Floats, portions: Floats) -> Floats:
+    """(S, m) each series' precision by least squares, as a share of that without gaps."""
+    seen = np.isfinite(grid.y)
+    if np.count_nonzero(rows, axis=1).max() == 1:  # so that each has its own curves
+        return np.asarray((seen @ portions).T.round(9))
+    ridge = np.diag((rows**2).sum(axis=0)) * _RIDGE
+    whole, *each = (
+        np.linalg.inv(x.T @ x + ridge).diagonal()
+        for x in chain([rows], map(rows.__getitem__, seen))
+    )
+    return np.asarray((whole / np.array(each)).T.round(6))

@@ -12,7 +12,7 @@ from bayesmean.model.effects import Matern, processes_of
 from bayesmean.model.hyperparameters import NOISE_FLOOR, Hyperparameters
 from bayesmean.signals.band import SignalError
 from bayesmean.signals.gaps import Gaps, completed
-from bayesmean.signals.grid import Grid
+from bayesmean.signals.grid import LEAST_READ, Grid
 from bayesmean.signals.means import Means, joined
 from bayesmean.signals.posterior import SignalPosterior
 from bayesmean.signals.readings import Signals
@@ -36,7 +36,8 @@ def long_signals(problem: Problem, lam: Lam, at_hand: bool = True) -> SignalSolu
     model, found = problem.model, problem.descriptives
     markov = model.effect and all(isinstance(x, Matern) for x in processes_of(model.effect))
     extras = model.crossed or model.design_based or model.unequal or model.mean.ridges
-    long = model.mean.prior.dims == 1 and found.size / found.n >= LONG
+    least = max(LONG, LEAST_READ * len(found.points))
+    long = model.mean.prior.dims == 1 and found.size / found.n >= least
     if extras or not (markov and long) or lam in (0, "cv", "gcv"):
         return None
     if not at_hand and (model.levels or problem.blocks.map(_entries).total() > _MOST_FETCHED):
@@ -56,7 +57,8 @@ def _solution(
     problem: Problem, blocks: Blocks, grid: Grid, strata: Strata, lam: Lam
 ) -> SignalSolution | None:
     hyper, found, signals = _series(problem, grid, strata)
-    if left_out(grid, signals) > _MOST_LEFT_OUT:
+    fewest = np.count_nonzero(signals.read, axis=1).min()
+    if fewest <= problem.model.mean.prior.order or left_out(grid, signals) > _MOST_LEFT_OUT:
         return None
     varying = signals.volatility
     signals = replace(signals, volatility=varying.clip(max=1))

@@ -88,7 +88,11 @@ class _Likelihood:
         return minimise(self._point, point, limits, tolerance)
 
     def _point(self, x: Floats) -> Point[None]:
-        moves, (first, second) = _STEP * np.eye(len(x)), np.triu_indices(len(x), 1)
+        # An entry off the diagonal of D's factor moves on the scale of its row's own entry.
+        (rows, columns), steps = np.tril_indices(self._q), np.full(len(x), _STEP)
+        own = np.exp(x[1 + np.flatnonzero(rows == columns)])[rows]
+        steps[1 : 1 + self._entries] *= np.where(rows == columns, 1.0, own)
+        moves, (first, second) = np.diag(steps), np.triu_indices(len(x), 1)
         points = x + np.vstack([0 * x, moves, -moves, moves[first] + moves[second]])
         terms = self.terms(points)
         up, down, both = np.split((terms - terms[0]).sum(axis=1)[1:], [len(x), 2 * len(x)])
@@ -97,8 +101,8 @@ class _Likelihood:
         theta = self._hyper.start
         theta[self.places] = x
         penalty, slope, bend = -2 * self._hyper.log_priors(theta)[:, self.places]
-        value, gradient = terms[0].sum() + penalty.sum(), (up - down) / (2 * _STEP) + slope
-        return Point(x, value, gradient, curvature / _STEP**2 + np.diag(bend), None)
+        value, gradient = terms[0].sum() + penalty.sum(), (up - down) / (2 * steps) + slope
+        return Point(x, value, gradient, curvature / np.outer(steps, steps) + np.diag(bend), None)
 
     def terms(self, points: Floats, filled: bool = False) -> Floats:
         """(points, 2) the deviance without the polynomial, and what that adds.

@@ -227,6 +227,22 @@ def test_single_curves_of_a_cycle_join():
     assert_allclose(found["estimate"][:, 0], found["estimate"][:, 1], atol=1e-4)
 
 
+def test_copies_of_a_trial_add_nothing():
+    y = around(np.sin(T), n=6)
+    copied = long_fit(y.repeat(2, axis=0), t=T, cluster=np.arange(12) // 2, adaptive=False).band(T)
+    band = long_fit(y, t=T, adaptive=False).band(T)
+    assert abs((copied["estimate"] - band["estimate"]) / band["sd"]).max() < 0.5
+    assert_allclose(copied["sd"], band["sd"], rtol=0.2)
+
+
+def test_a_condition_keeps_its_band_where_its_partner_was_not_read():
+    t = np.linspace(0, 10, 170)
+    table = nested(4, 2, t).query("condition == 0 or t > 1")
+    options = {"cluster": "subject", "group": "condition", "curve_effect": Polynomial(1)}
+    sd = bm.fit(table, **LONG, **options, adaptive=False).band([0.1, 9.9])["sd"].sel(group=0)
+    assert sd[0] < 2 * sd[1]
+
+
 def test_many_small_groups_of_unequal_size_get_a_band():
     group = np.minimum(np.arange(14) // 3, 3)
     band = long_fit(around(np.sin(T), n=14), t=T, group=group).band(T)
