@@ -380,7 +380,7 @@ class Fit(Estimate):
         and a low effective sample size each raise a warning.
 
         Args:
-            draws: in each chain. By default 500 at a time, up to 2,000, until R-hat is at most
+            draws: in each chain. By default 500, and more up to 2,000 until R-hat is at most
                 1.01 and the effective sample size at least 400.
             tune: draws in each chain that only adapt the sampler.
             chains: how many.
