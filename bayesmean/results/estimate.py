@@ -155,8 +155,8 @@ class Estimate:
         than for a band, so a test can find a local effect that no band shows.
 
         Returns:
-            For each ``term`` the largest of Welch's F, over ``t`` and the average, as ``statistic``;
-            its ``df`` and ``df_denominator``; and a ``p_value`` that allows for that search.
+            For each ``term`` the largest of Welch's F over ``t`` and the average as ``statistic``,
+            its ``df`` and ``df_denominator``, and a ``p_value`` that allows for that search.
         """
         return anova(self._estimand, self._estimand.grid(t, between).t, self._data() is not None)
 
