@@ -13,7 +13,8 @@ from scipy.linalg import LinAlgError, lapack
 from bayesmean._types import Floats, Ints
 
 _BLAS_FROM = 320  # multiplications in a block's product
-_LAPACK_FROM = 72  # rows in a block that is inverted
+_LAPACK_FROM = 256  # rows in a block that is inverted
+_NOT_POSITIVE = "A covariance matrix is not positive definite."
 
 
 @dataclass(slots=True)
@@ -68,32 +69,33 @@ class Ragged:
 
     def whitener(self) -> tuple["Ragged", Floats]:
         """The inverse Cholesky factor of each positive-definite block, and its log determinant."""
-        out, logdets, large = _whiten(self.data, self.rows, _LAPACK_FROM)
-        for block, first, m in large.tolist():
-            span = slice(first, first + m * m)
-            inverse, logdets[block] = inverse_root(self.data[span].reshape(m, m))
-            out[span] = inverse.T.ravel()
+        out, logdets = _whitened(self.data, self.rows)
         return self.holding(out), logdets
 
 
 def inverse_root(matrix: Floats) -> tuple[Floats, float]:
     """Upper triangular U with U U' the inverse of a symmetric matrix, and its log determinant."""
-    upper, failed = lapack.dpotrf(np.asfortranarray(matrix.T, dtype=np.float64))
-    logdet = math.nan if failed else 2 * float(np.log(upper.diagonal()).sum())
-    if not math.isfinite(logdet):
-        raise LinAlgError("A covariance matrix is not positive definite.")
-    return lapack.dtrtri(upper, overwrite_c=True)[0], logdet
+    roots, logdet = inverse_roots(matrix[None])
+    return roots[0].T, logdet
 
 
 def inverse_roots(matrices: Floats) -> tuple[Floats, float]:
     """For (C, q, q) matrices, lower triangular F with F' F the inverse, and the total log|.|."""
-    count, size, _ = matrices.shape
-    if count == 1 and size >= _LAPACK_FROM:
-        upper, logdet = inverse_root(matrices[0])
-        return upper.T[None], logdet
-    sizes = np.array([size] * count, dtype=np.int64)
-    roots, logdets = Ragged(matrices.ravel(), sizes, sizes).whitener()
-    return roots.data.reshape(matrices.shape), math.fsum(logdets.tolist())
+    sizes = np.array([matrices.shape[1]] * len(matrices), dtype=np.int64)
+    roots, logdets = _whitened(matrices.ravel(), sizes)
+    return roots.reshape(matrices.shape), math.fsum(logdets.tolist())
+
+
+def _whitened(data: Floats, sizes: Ints) -> tuple[Floats, Floats]:
+    out, logdets, large = _whiten(data, sizes)
+    for block, first, m in large.tolist():
+        span = slice(first, first + m * m)
+        upper, failed = lapack.dpotrf(data[span].reshape(m, m).T)
+        logdets[block] = math.nan if failed else 2 * np.log(upper.diagonal()).sum()
+        if not math.isfinite(logdets[block]):
+            raise LinAlgError(_NOT_POSITIVE)
+        out[span] = lapack.dtrtri(upper, overwrite_c=True)[0].T.ravel()
+    return out, logdets
 
 
 def square_root(matrices: Floats) -> Floats:
@@ -150,45 +152,74 @@ def _multiply(
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _whiten(data: Floats, sizes: Ints, limit: int) -> tuple[Floats, Floats, Ints]:
-    """Invert the Cholesky factors of the blocks with fewer than ``limit`` rows, row by row.
+def _whiten(data: Floats, sizes: Ints) -> tuple[Floats, Floats, Ints]:
+    """Invert the Cholesky factors of the smaller blocks, by Gram and Schmidt's method.
 
     The last result has a row for each other block: its number, its first entry and its size.
     """
-    out, logdets, row = np.zeros(len(data)), np.zeros(len(sizes)), np.empty(limit)
-    large, left = np.empty((len(data) // limit**2, 3), np.int64), 0
+    out, logdets, taken = np.zeros(len(data)), np.zeros(len(sizes)), np.zeros(4)
+    large, left = np.empty((len(data) // _LAPACK_FROM**2, 3), np.int64), 0
     u = np.uint64
-    at = u(0)
+    at, done = u(0), u(0)
     for block in range(len(sizes)):
-        m = u(sizes[block])
-        if m < limit:
-            product = 1.0
-            for i in range(m):
-                here = at + i * m
-                pivot = data[here + i]
-                for j in range(i):  # row i of the factor
-                    total = 0.0
-                    for x in range(j + u(1)):
-                        total += out[at + j * m + x] * data[here + x]
-                    row[j] = total
-                    pivot -= total * total
-                if not 0 < pivot < np.inf:
-                    raise LinAlgError("A curve's covariance matrix is not positive definite.")
-                scale = 1.0 / np.sqrt(pivot)
-                for j in range(i):  # row i of its inverse
-                    weight = row[j] * scale
-                    for x in range(j + u(1)):
-                        out[here + x] -= weight * out[at + j * m + x]
-                out[here + i] = scale
-                product *= scale
-                if not 1e-100 < product < 1e100:
-                    logdets[block], product = logdets[block] - 2 * np.log(product), 1.0
-            logdets[block] -= 2 * np.log(product)
-        else:
+        m, product = u(sizes[block]), 1.0
+        if m >= _LAPACK_FROM:
             large[left, 0], large[left, 1], large[left, 2] = block, at, m
             left += 1
+        for i in range(m if m < _LAPACK_FROM else u(0)):
+            here, place = at + i * m, i % u(4)
+            if not place:
+                done = i if i + u(4) <= m else u(0)
+                taken[0], taken[1], taken[2], taken[3] = _four_rows(data, out, at, m, done)
+            pivot = data[here + i] - taken[place]
+            for j in range(done, i):
+                total = 0.0
+                for x in range(j + u(1)):
+                    total += out[at + j * m + x] * data[here + x]
+                for x in range(j + u(1)):
+                    out[here + x] -= total * out[at + j * m + x]
+                pivot -= total * total
+            if not 0 < pivot < np.inf:
+                raise LinAlgError(_NOT_POSITIVE)
+            out[here + i], scale = 1.0, 1.0 / np.sqrt(pivot)
+            for x in range(i + u(1)):
+                out[here + x] *= scale
+            product *= scale
+            if not 1e-100 < product < 1e100 or i + u(1) == m:
+                logdets[block], product = logdets[block] - 2 * np.log(product), 1.0
         at += m * m
     return out, logdets, large[:left]
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _four_rows(
+    data: Floats, out: Floats, at: np.uint64, m: np.uint64, done: np.uint64
+) -> tuple[float, float, float, float]:
+    """Take the finished rows out of the next four, and give what each one's pivot loses.
+
+    Two against four at a time keeps the work in the processor's registers.
+    """
+    u = np.uint64
+    a, b, c, d = at + done * m, at + (done + u(1)) * m, at + (done + u(2)) * m, at + (done + u(3)) * m
+    of_a = of_b = of_c = of_d = 0.0
+    for pair in range(done // u(2)):
+        first, end = at + u(2) * pair * m, min((pair // u(4) + u(1)) * u(8), m)
+        a0 = b0 = c0 = d0 = a1 = b1 = c1 = d1 = 0.0
+        for x in range(end):
+            f, g = out[first + x], out[first + m + x]
+            a0, a1 = a0 + f * data[a + x], a1 + g * data[a + x]
+            b0, b1 = b0 + f * data[b + x], b1 + g * data[b + x]
+            c0, c1 = c0 + f * data[c + x], c1 + g * data[c + x]
+            d0, d1 = d0 + f * data[d + x], d1 + g * data[d + x]
+        for x in range(end):
+            f, g = out[first + x], out[first + m + x]
+            out[a + x] -= a0 * f + a1 * g
+            out[b + x] -= b0 * f + b1 * g
+            out[c + x] -= c0 * f + c1 * g
+            out[d + x] -= d0 * f + d1 * g
+        of_a, of_b = of_a + a0 * a0 + a1 * a1, of_b + b0 * b0 + b1 * b1
+        of_c, of_d = of_c + c0 * c0 + c1 * c1, of_d + d0 * d0 + d1 * d1
+    return of_a, of_b, of_c, of_d
 
 
 @njit(cache=True, nogil=True)
