@@ -32,7 +32,7 @@ _NEGLIGIBLE = {1: 0.01, 2: 0.2, 3: 0.3}
 _OF_NOISE = 0.1
 _MARGIN = 1.4  # on the knots that seem enough, which is cheaper than another round
 _EFFECT_MARGIN = 1.15  # the same for an effect's, which every curve pays for by their cube
-_MOST_GROWTH = 6  # in one round, since a coarse fit foresees the fine one but roughly
+_MOST_GROWTH = 6  # of all the knots in one round, since a coarse fit foresees the fine one but roughly
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
 _SPARE = 6  # coefficients, which cost a small fit less than the second round that they may spare
 _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
@@ -134,7 +134,10 @@ def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
     error = posterior.within(query, values, False).clip(1e-300, noise)
     share = (posterior.between(query, values, False) / error).reshape(len(terms), -1).max(axis=0)
     power = prior.dims / (2 * prior.order - prior.dims)
-    return np.asarray(np.minimum((share / _NEGLIGIBLE[prior.dims]) ** power, _MOST_GROWTH))
+    wanted = (share / _NEGLIGIBLE[prior.dims]) ** power
+    # On a line a short stretch can have its knots, and take up what the others do not ask for.
+    asked = wanted.clip(1, _MOST_GROWTH).mean() if prior.dims == 1 else _MOST_GROWTH
+    return np.asarray(wanted.clip(max=_MOST_GROWTH**2 / asked))
 
 
 def _of_effect(conditional: Conditional, problem: Problem, t: Floats) -> float:
