@@ -62,11 +62,13 @@ class Workload:
 
 
 SUITES = {
+    "everyday": [
+        Workload(n, m, peers=CURVE_PEERS)
+        for n, m in ((100, 5), (300, 8), (200, 20), (200, 50), (120, 70))
+    ],
     "curves": [
-        Workload(100, 5, peers=CURVE_PEERS),
         Workload(1_000, 5, peers=CURVE_PEERS),
         Workload(20_000, 5, peers=("gpboost", "lme4")),
-        Workload(200, 50, peers=CURVE_PEERS),
         Workload(1_000, 100, "common", peers=("gpboost", "lme4")),
     ],
     "plain": [Workload(n, 1, "plain", PLAIN_PEERS) for n in (10_000, 1_000_000)],

@@ -153,12 +153,12 @@ def _multiply(
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _whiten(data: Floats, sizes: Ints) -> tuple[Floats, Floats, Ints]:
-    """Invert the Cholesky factors of the smaller blocks, by Gram and Schmidt's method.
+    """Find the Cholesky factor of each smaller block, and its inverse, row by row.
 
     The last result has a row for each other block: its number, its first entry and its size.
     """
-    out, logdets, taken = np.zeros(len(data)), np.zeros(len(sizes)), np.zeros(4)
-    large, left = np.empty((len(data) // _LAPACK_FROM**2, 3), np.int64), 0
+    out, logdets, most = np.zeros(len(data)), np.zeros(len(sizes)), min(len(data), _LAPACK_FROM**2)
+    low, large, left = np.empty(most), np.empty((len(data) // _LAPACK_FROM**2, 3), np.int64), 0
     u = np.uint64
     at, done = u(0), u(0)
     for block in range(len(sizes)):
@@ -167,18 +167,21 @@ def _whiten(data: Floats, sizes: Ints) -> tuple[Floats, Floats, Ints]:
             large[left, 0], large[left, 1], large[left, 2] = block, at, m
             left += 1
         for i in range(m if m < _LAPACK_FROM else u(0)):
-            here, place = at + i * m, i % u(4)
-            if not place:
-                done = i if i + u(4) <= m else u(0)
-                taken[0], taken[1], taken[2], taken[3] = _four_rows(data, out, at, m, done)
-            pivot = data[here + i] - taken[place]
+            row, here = i * m, at + i * m
+            if i % u(4) == 0:
+                done = i if i + u(4) <= m and m >= 8 else u(0)
+                if m >= 8:
+                    _four_rows(data[at:], low, out[at:], m, i, done)
             for j in range(done, i):
-                total = 0.0
-                for x in range(j + u(1)):
-                    total += out[at + j * m + x] * data[here + x]
+                total = data[here + j]
+                for x in range(j):
+                    total -= low[j * m + x] * low[row + x]
+                low[row + j] = total = total * out[at + j * m + j]
                 for x in range(j + u(1)):
                     out[here + x] -= total * out[at + j * m + x]
-                pivot -= total * total
+            pivot = data[here + i]
+            for x in range(i):
+                pivot -= low[row + x] * low[row + x]
             if not 0 < pivot < np.inf:
                 raise LinAlgError(_NOT_POSITIVE)
             out[here + i], scale = 1.0, 1.0 / np.sqrt(pivot)
@@ -193,33 +196,36 @@ def _whiten(data: Floats, sizes: Ints) -> tuple[Floats, Floats, Ints]:
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _four_rows(
-    data: Floats, out: Floats, at: np.uint64, m: np.uint64, done: np.uint64
-) -> tuple[float, float, float, float]:
-    """Take the finished rows out of the next four, and give what each one's pivot loses.
+    data: Floats, low: Floats, out: Floats, m: np.uint64, i: np.uint64, done: np.uint64
+) -> None:
+    """The same steps for four rows from the i-th, against two finished rows at a time.
 
-    Two against four at a time keeps the work in the processor's registers.
+    That keeps the work in the processor's registers. Zeros let the loops run in whole vectors.
     """
     u = np.uint64
-    a, b, c, d = at + done * m, at + (done + u(1)) * m, at + (done + u(2)) * m, at + (done + u(3)) * m
-    of_a = of_b = of_c = of_d = 0.0
+    a, b, c, d = i * m, (i + u(1)) * m, (i + u(2)) * m, (i + u(3)) * m
+    low[a : min(d + m, m * m)] = 0.0
     for pair in range(done // u(2)):
-        first, end = at + u(2) * pair * m, min((pair // u(4) + u(1)) * u(8), m)
-        a0 = b0 = c0 = d0 = a1 = b1 = c1 = d1 = 0.0
+        j, k, end = u(2) * pair, u(2) * pair + u(1), min((pair // u(4) + u(1)) * u(8), m)
+        a0, b0, c0, d0 = data[a + j], data[b + j], data[c + j], data[d + j]
+        a1, b1, c1, d1 = data[a + k], data[b + k], data[c + k], data[d + k]
         for x in range(end):
-            f, g = out[first + x], out[first + m + x]
-            a0, a1 = a0 + f * data[a + x], a1 + g * data[a + x]
-            b0, b1 = b0 + f * data[b + x], b1 + g * data[b + x]
-            c0, c1 = c0 + f * data[c + x], c1 + g * data[c + x]
-            d0, d1 = d0 + f * data[d + x], d1 + g * data[d + x]
+            f, g = low[j * m + x], low[k * m + x]
+            a0, a1 = a0 - f * low[a + x], a1 - g * low[a + x]
+            b0, b1 = b0 - f * low[b + x], b1 - g * low[b + x]
+            c0, c1 = c0 - f * low[c + x], c1 - g * low[c + x]
+            d0, d1 = d0 - f * low[d + x], d1 - g * low[d + x]
+        f, g, h = out[j * m + j], out[k * m + k], low[k * m + j]
+        a0, b0, c0, d0 = a0 * f, b0 * f, c0 * f, d0 * f
+        a1, b1, c1, d1 = (a1 - h * a0) * g, (b1 - h * b0) * g, (c1 - h * c0) * g, (d1 - h * d0) * g
+        low[a + j], low[b + j], low[c + j], low[d + j] = a0, b0, c0, d0
+        low[a + k], low[b + k], low[c + k], low[d + k] = a1, b1, c1, d1
         for x in range(end):
-            f, g = out[first + x], out[first + m + x]
+            f, g = out[j * m + x], out[k * m + x]
             out[a + x] -= a0 * f + a1 * g
             out[b + x] -= b0 * f + b1 * g
             out[c + x] -= c0 * f + c1 * g
             out[d + x] -= d0 * f + d1 * g
-        of_a, of_b = of_a + a0 * a0 + a1 * a1, of_b + b0 * b0 + b1 * b1
-        of_c, of_d = of_c + c0 * c0 + c1 * c1, of_d + d0 * d0 + d1 * d1
-    return of_a, of_b, of_c, of_d
 
 
 @njit(cache=True, nogil=True)
