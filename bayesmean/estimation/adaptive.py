@@ -22,12 +22,15 @@ from bayesmean.uncertainty.nodes import nodes
 
 F = TypeVar("F")
 
-#: The density of each log sd is this power of the sd. The smooth parts have the flat prior of the
-#: kernel (10)'s tau. The rough part's is weaker, or it would set the band of a smooth mean's slope.
-POWERS = (0.5, 1.0, 1.0)
+#: The density of each log sd is this power of the sd; one is flat in the sd. A smooth part has few
+#: directions, and at a flat prior's mode it would leave its share of the mean to the rough part.
+#: From two on, the line's posterior would have no mode.
+POWERS = (0.5, 1.5, 1.5)
 #: Each step of h, from a roughness that drifts to one that jumps, with -2 log of its prior odds.
-#: A mean that is rough in places loses more by too small a step than by too large a one.
 _STEPS = {0.5: 2.0, 1.25: 1.0, 3.0: 1.0}
+#: A mean that has shown itself rough in places loses more by too small a step than by too large a
+#: one. So the larger is then taken unless its evidence is worse by this much.
+BENEFIT_OF_DOUBT = 2.0
 _PROMISING = 1.5  # the most that a Newton step may foresee to be lost, for a step to be searched
 #: The multiples of c that are tried in turn, where one makes the prior even in the rank of time.
 _WARPS = (0.0, 0.5, 1.0, 1.5, 2.0)
@@ -225,9 +228,10 @@ def _widened(
             starts.append(wider.point(wider.like(search.prior(first.x)), first.result))
             gain = search.evidence(first, foreseen=True) - wider.evidence(starts[1], foreseen=True)
             foreseen.append(least - gain)
-        if min(foreseen) > least + _PROMISING:
+        bar = least + BENEFIT_OF_DOUBT * bool(best[0].step)
+        if min(foreseen) > bar + _PROMISING:
             break
         last, point = wider, wider.climb(starts[int(np.argmin(foreseen))])
-        if (own := wider.evidence(point)) < least:
-            best, least = (wider, point), own
+        if (own := wider.evidence(point)) < bar:
+            best, least = (wider, point), min(own, least)
     return best
