@@ -1,9 +1,9 @@
 """Curves gathered into blocks, so that those with the same design share one factorisation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import helmert, lapack
@@ -139,6 +139,14 @@ class Blocks:
         for b, size in enumerate(self.sizes):
             y = self.y[entries[b] : entries[b + 1]].reshape(size, -1)
             yield self.design[rows[b] : rows[b + 1]], y
+
+
+#: Gives blocks other readings and weights.
+Change: TypeAlias = Callable[[Blocks], Blocks]
+
+
+def as_they_are(blocks: Blocks) -> Blocks:
+    return blocks
 
 
 def gather(

@@ -77,6 +77,12 @@ class Layout:
         used = [(x.effect, sites if x.effect else sites[:0]) for x in self.model.shared]
         return [EffectDesign.of(x, self.model.mean.prior, t, np.array([len(t)])) for x, t in used]
 
+    @cached_property
+    def independent(self) -> "Layout":
+        """The same mean for readings with no random effect, which need no compression."""
+        model = replace(self.model, effect=None, levels=(), crossed=None, unequal=())
+        return replace(self, model=model, shared_basis=None, longest=self.size)
+
     def loadings(self, design: Design) -> Floats:
         """(N, terms in a view) the loading of each at each reading."""
         if self.in_view.groups == 1:

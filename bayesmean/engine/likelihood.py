@@ -18,7 +18,7 @@ import numpy as np
 
 from bayesmean._types import Bools, Floats
 from bayesmean.data.partitions import Partitions
-from bayesmean.engine.blocks import Blocks
+from bayesmean.engine.blocks import Change
 from bayesmean.engine.elimination import Elimination, FactoredBatch, SharedEffect
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.matrices import BatchMatrices
@@ -88,7 +88,7 @@ class Likelihood:
             out[at] = True
         return out
 
-    def with_readings(self, change: Callable[[Blocks], Blocks]) -> "Likelihood":
+    def with_readings(self, change: Change) -> "Likelihood":
         """The same layout for other working readings and weights."""
         changed = partial(BatchMatrices.with_readings, change=change)
         return replace(self, batches=self.batches.map(changed).keep())

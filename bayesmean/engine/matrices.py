@@ -4,7 +4,6 @@ A short curve is kept as it is, and its covariance is evaluated at its own times
 compressed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from bayesmean._types import Floats, Ints
 from bayesmean.data.curves import entry_columns, offsets
-from bayesmean.engine.blocks import Blocks
+from bayesmean.engine.blocks import Blocks, Change, as_they_are
 from bayesmean.engine.compression import Compression, compress
 from bayesmean.engine.effects import EffectDesign
 from bayesmean.engine.kinds import Bordered, Kinds
@@ -81,10 +80,11 @@ class ModelMatrices:
         """`gram` without the first columns, with each view added ``into`` one of so many."""
         return self._outer(nested, into, count).gram(self.counted(weights))
 
-    def least_squares(self) -> Floats:
-        """`gram` for the weights that the readings have if they are independent."""
+    def least_squares(self, nested: int, into: Ints, count: int) -> Floats:
+        """`outer_gram` for the weights that the readings have if they are independent."""
         counted = np.repeat(self.blocks.counts, self.sizes) / self.noise
-        return self.rows.gram(Ragged.split(counted, np.ones(len(counted), dtype=np.int64)))
+        rows = self.rows if len(into) == count and not nested else self._outer(nested, into, count)
+        return rows.gram(Ragged.split(counted, np.ones(len(counted), dtype=np.int64)))
 
     def collect(self, of_entries: Floats) -> Floats:
         """(views, k, c) the sum over curves of X' times (entries, c) values."""
@@ -211,8 +211,9 @@ class CommonMatrices(ModelMatrices):
         counts, x = np.bincount(into, self.view_counts, count), self._x[:, nested:]
         return np.asarray(counts[:, None, None] * (x.T @ weights.stacked() @ x))
 
-    def least_squares(self) -> Floats:
-        return self.gram(Ragged.split(np.diag(1 / self.noise), self.sizes))
+    def least_squares(self, nested: int, into: Ints, count: int) -> Floats:
+        weights = Ragged.split(np.diag(1 / self.noise), self.sizes)
+        return self.outer_gram(weights, nested, into, count)
 
     def collect(self, of_entries: Floats) -> Floats:
         by_column = of_entries.reshape(len(self._x), len(self.column_view), -1).transpose(1, 2, 0)
@@ -264,7 +265,8 @@ class BatchMatrices:
     parents: list[Ints]
 
     @staticmethod
-    def of(layout: Layout, blocks: Blocks) -> "BatchMatrices":
+    def of(layout: Layout, blocks: Blocks, change: Change = as_they_are) -> "BatchMatrices":
+        """``change`` is that of `with_readings`."""
         keys = [blocks.groups if layout.separate else np.zeros_like(blocks.sizes)]
         if layout.model.levels and blocks.units:
             keys += [*blocks.units.clusters.T, *[blocks.groups] * layout.model.by_condition]
@@ -285,7 +287,7 @@ class BatchMatrices:
             short & (design >= 0) & (spared >= count) & bool(parents and not layout.model.crossed)
         )
         parts = [
-            build(layout, blocks.take(order[chosen]), view[chosen], count)
+            build(layout, blocks.take(order[chosen]), change, view[chosen], count)
             for build, among, key in (
                 (_common, common, design),
                 (_direct, short & ~common, group),
@@ -303,15 +305,15 @@ class BatchMatrices:
         contents = [part.contents(len(self.parents[0])) for part in self.parts]
         return Kinds.by_level(contents, self.parents, self.layout.views)
 
-    def with_readings(self, change: Callable[[Blocks], Blocks]) -> "BatchMatrices":
+    def with_readings(self, change: Change) -> "BatchMatrices":
         """The same layout for other working readings and weights, which ``change`` gives."""
         parts = []
         for part in self.parts:
-            blocks = change(part.blocks)
             if part.compression:  # what is kept of a long curve depends on its weights
                 count = len(self.parents[0]) if self.parents else self.layout.views
-                parts.append(_compressed(self.layout, blocks, part.view, count))
+                parts.append(_compressed(self.layout, part.blocks, change, part.view, count))
             else:
+                blocks = change(part.blocks)
                 y, noise = part.y.holding(blocks.y), 1 / blocks.design.weight
                 parts.append(replace(part, blocks=blocks, y=y, noise=noise))
         return replace(self, parts=parts)
@@ -321,7 +323,10 @@ def _per_view(view: Ints, sizes: Ints, count: int) -> Ints:
     return np.bincount(view, sizes, count).astype(np.int64)
 
 
-def _direct(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
+def _direct(
+    layout: Layout, blocks: Blocks, change: Change, view: Ints, count: int
+) -> ModelMatrices:
+    blocks = change(blocks)
     design, sizes, model = blocks.design, blocks.sizes, layout.model
     rows: Rows
     if model.crossed and layout.shared_basis and (levels := blocks.crossed_levels()).min() >= 0:
@@ -337,8 +342,10 @@ def _direct(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatr
     return ModelMatrices(blocks, view, y, rows, effect, 1 / design.weight, None)
 
 
-def _common(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
-    one, m = blocks.side_by_side(), blocks.sizes[:1]
+def _common(
+    layout: Layout, blocks: Blocks, change: Change, view: Ints, count: int
+) -> ModelMatrices:
+    one, m = change(blocks.side_by_side()), blocks.sizes[:1]
     rows = layout.rows(one.design, _per_view(view[:1], m, count), np.inf)
     effect = EffectDesign.of(layout.model.effect, layout.model.mean.prior, one.design.t, m)
     own = Ragged(one.y, m, one.widths), rows, effect, 1 / one.design.weight, None
@@ -346,7 +353,10 @@ def _common(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatr
     return CommonMatrices(one, view[:1], *own, *views)
 
 
-def _compressed(layout: Layout, blocks: Blocks, view: Ints, count: int) -> ModelMatrices:
+def _compressed(
+    layout: Layout, blocks: Blocks, change: Change, view: Ints, count: int
+) -> ModelMatrices:
+    blocks = change(blocks)
     (y, mapping, of_mean, rest), model, basis = compress(layout, blocks), layout.model, layout.basis
     rows: Rows
     if model.crossed and layout.shared_basis:

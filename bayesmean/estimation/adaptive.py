@@ -155,9 +155,9 @@ class Search(Generic[F]):
         return np.concatenate([[x, *(x + a.smooth), *(inverse @ a.local)] for x, a in rows if a])
 
     def first(self) -> Floats:
-        """An x whose smooth parts have the kernel (10)'s variance at half its highest frequency."""
+        """An x whose parts have about the kernel (10)'s variance at half its highest frequency."""
         rough, smooth = np.log(self.solver.unit_variances()[:2].clip(1e-300)) / 2
-        return np.ravel(self.beyond[:, None] - [1 + rough, smooth, smooth + 0.5][: self.sds])
+        return np.ravel(self.beyond[:, None] - [rough + 0.5, smooth - 0.5, smooth][: self.sds])
 
     def others(self, best: Point[Trial[F]]) -> list[Node]:
         """Priors that stand for the posterior."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -81,7 +81,7 @@ def choose(fits: Fits[F, P], dims: int) -> Choice[F, P]:
         return safe
     else:
         fit = found[1].result.fit
-        wider = Choice(fit, fit, partial(fits.others, found))
+        wider = Choice(fit, fit, cache(partial(fits.others, found)))
         if found[0].varies or fits.excess(fit) < UNNEEDED:
             return wider
         usual = fits.usual()

@@ -67,14 +67,13 @@ def _least_squares(batch: BatchMatrices) -> CrossProducts:
     layout, group, found = batch.layout, np.arange(batch.layout.views), []
     for parents in batch.parents[::-1]:
         group = group[parents]
+    nested = sum(layout.shared_widths[: len(batch.parents)])
     for part in batch.parts:
         weight, k = 1 / part.noise, layout.width
-        gram = part.least_squares()
+        gram = part.least_squares(nested, group, layout.views)[:, -k:, -k:]
         moment = part.collect((part.per_entry(weight) * part.y.data)[:, None])
         leftover = part.compression.squares.sum() if part.compression else 0.0
-        gram, moment = (
-            by_parent(x, group, layout.views) for x in (gram[:, -k:, -k:], moment[:, -k:])
-        )
+        moment = by_parent(moment[:, -k:], group, layout.views)
         found.append(
             CrossProducts(gram, moment, float(part.per_entry(weight) @ part.y.data**2 + leftover))
         )

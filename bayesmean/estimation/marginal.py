@@ -8,9 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 from scipy.linalg import LinAlgError
 
 from bayesmean.basis.basis import Basis
+from bayesmean.engine.layout import Layout
 from bayesmean.engine.likelihood import Likelihood
 from bayesmean.estimation.eventless import Eventless
 from bayesmean.estimation.independence import least_squares
@@ -19,9 +21,11 @@ from bayesmean.estimation.newton import ConvergenceError
 from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
+from bayesmean.estimation.search import ROUGHLY, starts_from_a_share
 from bayesmean.estimation.solution import Solution
 from bayesmean.estimation.solve import Lam, Stage, scaled, stage_of
 from bayesmean.estimation.working import Linearisation, Predictor, Progress
+from bayesmean.model.hyperparameters import Hyperparameters
 
 #: Largest steps in eta, in its sds: one that leaves V and the prior as they are, and the last.
 _NEAR, _SETTLED = 0.5, 0.1
@@ -51,7 +55,8 @@ def working_likelihood(
 ) -> Likelihood:
     """A likelihood of the problem, with the working readings of its solution."""
     linearisation = replace(Linearisation.of(problem, mean_size), unit_weight=solution.unit_weight)
-    return linearisation.about(likelihood, Predictor(solution.layout, *solution.on_basis.views))
+    predictor = Predictor(solution.layout, *solution.on_basis.views)
+    return likelihood.with_readings(linearisation.about(predictor, likelihood.layout))
 
 
 def _on_basis(
@@ -59,15 +64,19 @@ def _on_basis(
 ) -> _Settled:
     earlier = before.stage if before else None
     hyper = earlier.fit.likelihood.hyper if earlier else problem.hyperparameters(1.0)
-    likelihood = problem.likelihood(problem.layout(basis), hyper)
+    layout = problem.layout(basis)
+    linearisation, predictor = (
+        (before.linearisation, _predictor(before.stage))
+        if before
+        else _start(problem, layout.independent, hyper, mean_size)
+    )
+    likelihood = problem.changed(layout, hyper, linearisation.about(predictor, layout))
     if before:
-        linearisation, loose = before.linearisation, before.stage.loose
-        likelihood = linearisation.about(likelihood, _predictor(before.stage))
+        loose = before.stage.loose
     else:
-        linearisation, likelihood = _start(problem, likelihood, mean_size)
         least = linearisation.least_noise(Progress.of(likelihood), 0.0)
         likelihood, loose = scaled(_with_least_noise(likelihood, least))
-    search = partial(stage_of, problem, lam, loose=loose, roughly=True)
+    search = partial(stage_of, problem, lam, loose=loose)
     for _ in range(_MOST_ATTEMPTS):
         stage, settled = _rounds(likelihood, linearisation, search, earlier)
         if settled:
@@ -91,19 +100,23 @@ def _rounds(
     """A fit, and whether it reproduces its own working readings."""
     scales = likelihood.hyper.scales
 
-    def searched(likelihood: Likelihood, progress: Progress, before: Stage | None) -> Stage:
+    def searched(likelihood: Likelihood, before: Stage | None, tolerance: float) -> Stage:
         least = max(scales.least_noise, linearisation.least_noise(progress, scales.spread))
-        return search(_with_least_noise(likelihood, least), before=before)
+        return search(_with_least_noise(likelihood, least), before=before, tolerance=tolerance)
 
-    stage = searched(likelihood, Progress.of(likelihood), before)
+    # The first round moves the working readings, so the V of a share of the curves will do for it.
+    hasty, progress = not before and starts_from_a_share(likelihood), Progress.of(likelihood)
+    stage = searched(likelihood, before, np.inf if hasty else ROUGHLY)
     for count in range(1, _MOST_ROUNDS):
-        likelihood = linearisation.about(stage.fit.likelihood, _predictor(stage))
+        change = linearisation.about(_predictor(stage), likelihood.layout)
+        likelihood = stage.fit.likelihood.with_readings(change)
         progress = Progress.of(likelihood)
-        if progress.step < _SETTLED:
+        step = np.inf if hasty and count == 1 else progress.step
+        if step < _SETTLED:
             return stage, True
         try:
-            again = progress.step > _NEAR and count < _MOST_SEARCHES
-            stage = searched(likelihood, progress, stage) if again else _held(stage, likelihood)
+            again = step > _NEAR and count < _MOST_SEARCHES
+            stage = searched(likelihood, stage, ROUGHLY) if again else _held(stage, likelihood)
         except (LinAlgError, ConvergenceError):
             break
     return stage, False
@@ -115,31 +128,31 @@ def _with_least_noise(likelihood: Likelihood, least: float) -> Likelihood:
 
 
 def _start(
-    problem: Problem, likelihood: Likelihood, mean_size: float
-) -> tuple[Linearisation, Likelihood]:
-    """Working readings near the fit, from cheap rounds. Their weights average about one."""
+    problem: Problem, layout: Layout, hyper: Hyperparameters, mean_size: float
+) -> tuple[Linearisation, Predictor]:
+    """The fit under independence, from cheap rounds. Its working weights average about one."""
     linearisation = Linearisation.of(problem, mean_size)
-    likelihood = linearisation.about(likelihood, None)
-    progress = Progress.of(likelihood)
-    for _ in range(_MOST_STARTS):
-        fit = least_squares(likelihood)
+    likelihood = problem.changed(layout, hyper, linearisation.about(None, layout))
+    for left in range(_MOST_STARTS)[::-1]:
+        progress, fit = Progress.of(likelihood), least_squares(likelihood)
         fit = fit.with_prior(scan(fit, rescale=True).best)
         least = linearisation.least_noise(progress, 0.0)
         covariance = fit.precision.inverse_blocks * max(best_multiple(fit), least**2)
         unit = linearisation.unit_weight * progress.weight / likelihood.size
         linearisation = replace(linearisation, unit_weight=unit)
-        likelihood = linearisation.about(
-            likelihood, Predictor(likelihood.layout, fit.beta, covariance)
-        )
-        progress = Progress.of(likelihood)
-        if progress.step < 1:
+        predictor = Predictor(layout, fit.beta, covariance)
+        if progress.step < 1 or not left:
             break
-    return linearisation, likelihood
+        likelihood = likelihood.with_readings(linearisation.about(predictor, layout))
+    return linearisation, predictor
 
 
 def _predictor(stage: Stage) -> Predictor:
-    fit, centre = stage.fit, stage.smoothing.centre
-    return Predictor(fit.likelihood.layout, fit.beta, centre.precision.inverse_blocks)
+    """With the covariance that the priors of the band give on average."""
+    fit = stage.fit
+    nodes = [fit.with_prior(*other) for other in stage.smoothing.others()] or [fit]
+    covariance = np.mean([node.precision.inverse_blocks for node in nodes], axis=0)
+    return Predictor(fit.likelihood.layout, fit.beta, covariance)
 
 
 def _held(stage: Stage, likelihood: Likelihood) -> Stage:

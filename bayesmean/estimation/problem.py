@@ -9,7 +9,7 @@ from bayesmean.basis.basis import Basis
 from bayesmean.basis.knots import Candidates
 from bayesmean.data.batches import Batch
 from bayesmean.data.partitions import Partitions
-from bayesmean.engine.blocks import Blocks, Standard, gather
+from bayesmean.engine.blocks import Blocks, Change, Standard, as_they_are, gather
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.likelihood import Likelihood
 from bayesmean.engine.matrices import BatchMatrices
@@ -93,18 +93,23 @@ class Problem:
         frequency = np.pi * waves / max((found.high - found.low).max(), 1e-10)
         return Hyperparameters(self.model, Scales(spread, found.gap(CLOSEST), float(frequency)))
 
-    def laid_out(self, layout: Layout) -> Partitions[BatchMatrices]:
+    def laid_out(self, layout: Layout, change: Change = as_they_are) -> Partitions[BatchMatrices]:
         """The model matrices, made anew for each pass."""
-        return self.blocks.map(partial(BatchMatrices.of, layout))
+        return self.blocks.map(partial(BatchMatrices.of, layout, change=change))
 
     def likelihood(self, layout: Layout, hyper: Hyperparameters) -> Likelihood:
+        return self.changed(layout, hyper, as_they_are)
+
+    def changed(self, layout: Layout, hyper: Hyperparameters, change: Change) -> Likelihood:
+        """The likelihood of other readings and weights."""
         blocks = self.blocks
         if layout.longest >= self.descriptives.longest and not self.model.shared:
             # Each batch takes its sparse sums to the basis, which must not be most of its work.
             own = 4 * layout.views * layout.width**2 * len(layout.basis)
             work = self._work + _OF_READING * layout.size
             blocks = blocks.joined(max(int(work / own), 1), Blocks.join)
-        return Likelihood(layout, hyper, self.on(blocks).laid_out(layout).keep(), layout.size)
+        batches = self.on(blocks).laid_out(layout, change).keep()
+        return Likelihood(layout, hyper, batches, layout.size)
 
     def on(self, blocks: Partitions[Blocks]) -> "Problem":
         """With other blocks standing in for its own."""

@@ -110,8 +110,8 @@ def _first_count(problem: Problem) -> int:
     # A smooth mean's degrees of freedom grow like the fifth root of its readings, and a curve
     # that is compressed keeps about as many rows as there are knots.
     count = int(np.clip(10 * (found.size / mean.groups) ** 0.2 + _SPARE / mean.groups, 20, 100))
-    if problem.model.levels:  # each cluster pays for the square of its own columns and the mean's
-        count = min(count, 2 * SHARED_KNOTS)
+    if problem.model.levels and not problem.candidates.exhausted(3 * count // 2):
+        count = min(count, 2 * SHARED_KNOTS)  # each cluster pays for the square of its columns
     few = 20 + _SPARE * problem.model.describes_curves
     return count if problem.longest(20) >= found.longest else few
 

@@ -16,17 +16,17 @@ from bayesmean.estimation.newton import ConvergenceError, Point, minimise
 #: A point's x holds the parameters of V, from log sigma on.
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
 
-_TOLERANCE = 5e-3  # in deviance; under a tenth of a standard error in any hyperparameter
-_ROUGHLY = 0.3  # the same for a start, which a share of the curves gives, or a working covariance
+_TOLERANCE = 1.5e-3  # in deviance, for each parameter: a twenty-fifth of a standard error
+ROUGHLY = 0.04  # the same for a start, which a share of the curves gives, or a working covariance
 _MANY_BATCHES = 4
 
 
 def find_variances(
-    likelihood: Likelihood, prior: Floats | float, start: Floats | None, roughly: bool = False
+    likelihood: Likelihood, prior: Floats | float, start: Floats | None, tolerance: float = 0.0
 ) -> Optimum:
     """The optimum for a given prior of the mean: (lams,) log taus, or one lam that ties them."""
     start = _start(likelihood, prior) if start is None else start
-    return _climb(likelihood, prior, start, _ROUGHLY if roughly else _TOLERANCE)
+    return _climb(likelihood, prior, start, max(tolerance, _TOLERANCE))
 
 
 def theta_at(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Floats:
@@ -56,17 +56,22 @@ def _climb(
 ) -> Optimum:
     hyper, objective = likelihood.hyper, partial(evaluate, likelihood, prior)
     log_sds = np.array([p.family.startswith("Half") for p in hyper.parameters[hyper.sigma :]])
-    return minimise(objective, start, hyper.bounds[:, hyper.sigma :], tolerance, log_sds=log_sds)
+    bounds = hyper.bounds[:, hyper.sigma :]
+    return minimise(objective, start, bounds, tolerance * len(start), log_sds=log_sds)
+
+
+def starts_from_a_share(likelihood: Likelihood) -> bool:
+    return len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent
 
 
 def _start(likelihood: Likelihood, prior: Floats | float) -> Floats:
     """Where there are many batches, the optimum for the first of them."""
     guess = likelihood.hyper.start[likelihood.hyper.sigma :]
-    if len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent:
+    if starts_from_a_share(likelihood):
         first = likelihood.batches.first()
         part = replace(likelihood, batches=first, size=first.map(_readings).total())
         with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            return _climb(part, prior, guess, _ROUGHLY).x
+            return _climb(part, prior, guess, ROUGHLY).x
     return guess
 
 

@@ -103,7 +103,12 @@ def in_the_shape_of(other: Conditional, loose: Conditional, rescale: bool) -> Sm
 
 
 def _safer(likely: Conditional, loose: Conditional) -> Smoothing | None:
-    """The risk speaks only of the knots, so between them the likely prior still holds."""
+    """The risk speaks only of the knots, so between them the likely prior still holds.
+
+    Working readings have none: a stretch without events has no residuals to show its variance.
+    """
+    if loose.likelihood.layout.model.family.link != "identity":
+        return None
     fit = safer(likely, Risk.of(loose))
     return Choice(fit, likely, [(fit.log_tau, fit.penalties)].copy, True) if fit else None
 

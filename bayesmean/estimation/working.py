@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from bayesmean._types import Floats
-from bayesmean.engine.blocks import Blocks
+from bayesmean.engine.blocks import Blocks, Change
 from bayesmean.engine.layout import Layout
 from bayesmean.engine.likelihood import Likelihood
 from bayesmean.engine.matrices import BatchMatrices
@@ -47,9 +47,8 @@ class Predictor:
     def rows(self, blocks: Blocks) -> Rows:
         """The mean's own columns at each reading, for blocks in the order of their views."""
         layout, design = self.layout, blocks.design
-        alone = replace(layout, model=replace(layout.model, levels=(), crossed=None))
         per_view = np.bincount(design.group * layout.separate, minlength=layout.views)
-        return replace(alone, shared_basis=None).rows(design, per_view, 1.0)
+        return layout.independent.rows(design, per_view, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,17 +126,19 @@ class Linearisation:
         least = max(share * max(own, spread**2), self.family.least_dispersion * own)
         return max(float(np.sqrt(least)), NOISE_FLOOR)
 
-    def about(self, likelihood: Likelihood, predictor: Predictor | None) -> Likelihood:
-        """Working readings about a posterior or, at first, about each group's level."""
-        own = predictor is not None and predictor.layout.basis is likelihood.layout.basis
-        return likelihood.with_readings(partial(self._moved, predictor, own))
+    def about(self, predictor: Predictor | None, layout: Layout) -> Change:
+        """Gives working readings about a posterior or, at first, about each group's level."""
+        own = predictor is not None and predictor.layout.basis is layout.basis
+        return partial(self._moved, predictor, own)
 
     def _moved(self, predictor: Predictor | None, own: bool, blocks: Blocks) -> WorkingBlocks:
         last = blocks if isinstance(blocks, WorkingBlocks) else None
         readings, rows, step = last.readings if last else blocks, None, np.inf
         if predictor is None:
             eta = self.level[blocks.design.group]
-            return self._working(readings, eta, 0 * eta, rows=rows, step=step)
+            return self._working(
+                readings, eta, self._information(eta), 0 * eta, rows=rows, step=step
+            )
         rows = (last and last.rows) or predictor.rows(blocks)
         eta = rows.times(predictor.beta)[:, 0]
         variance = rows.blocks(predictor.covariance, np.ones(len(eta), dtype=np.int64)).data
@@ -145,26 +146,29 @@ class Linearisation:
         if last:  # a long step along a tangent overshoots a mean that is exponential
             gap = eta - last.eta
             eta, step = last.eta + np.arcsinh(gap), float(np.abs(gap / sd).max())
-        widening = self._widening(eta, sd)
+        information = self._information(eta)
+        widening = self._widening(eta, sd, information)
         if last:  # Newton's step, since more weight leaves less sd to average over
             change = (widening - last.widening) / (1 + widening)
             widening, step = last.widening + change, max(step, float(np.abs(change).max()))
-        return self._working(readings, eta, widening, rows=rows if own else None, step=step)
+        return self._working(
+            readings, eta, information, widening, rows=rows if own else None, step=step
+        )
 
     def _information(self, eta: Floats) -> Floats:
         return np.asarray(LINKS[self.family.link].slope(eta) * self.family.gain(eta))
 
-    def _widening(self, eta: Floats, sd: Floats) -> Floats:
+    def _widening(self, eta: Floats, sd: Floats, information: Floats) -> Floats:
         reach = (_NODE * sd).clip(max=30.0)
         sides = self._information(eta - reach) + self._information(eta + reach)
-        average = (4 + sides / self._information(eta).clip(1e-300)) / 6
+        average = (4 + sides / information.clip(1e-300)) / 6
         return np.asarray(np.log(average.clip(1)))
 
     def _working(
-        self, readings: Blocks, eta: Floats, widening: Floats, **state: Any
+        self, readings: Blocks, eta: Floats, information: Floats, widening: Floats, **state: Any
     ) -> WorkingBlocks:
         design, family = readings.design, self.family
-        added, information = self.added[design.group], self._information(eta)
+        added = self.added[design.group]
         stretch = _stretch(family, added)
         weight = np.maximum(information * np.exp(widening), added / stretch)
         factor = family.gain(eta) / weight

@@ -90,7 +90,7 @@ def _whitened(data: Floats, sizes: Ints) -> tuple[Floats, Floats]:
     out, logdets, large = _whiten(data, sizes)
     for block, first, m in large.tolist():
         span = slice(first, first + m * m)
-        upper, failed = lapack.dpotrf(data[span].reshape(m, m).T)
+        upper, failed = lapack.dpotrf(np.asarray(data[span].reshape(m, m).T, np.float64))
         logdets[block] = math.nan if failed else 2 * np.log(upper.diagonal()).sum()
         if not math.isfinite(logdets[block]):
             raise LinAlgError(_NOT_POSITIVE)
@@ -169,9 +169,9 @@ def _whiten(data: Floats, sizes: Ints) -> tuple[Floats, Floats, Ints]:
         for i in range(m if m < _LAPACK_FROM else u(0)):
             row, here = i * m, at + i * m
             if i % u(4) == 0:
-                done = i if i + u(4) <= m and m >= 8 else u(0)
+                done = u(i if i + u(4) <= m and m >= 8 else u(0))
                 if m >= 8:
-                    _four_rows(data[at:], low, out[at:], m, i, done)
+                    _four_rows(data[at:], low, out[at:], m, u(i), done)
             for j in range(done, i):
                 total = data[here + j]
                 for x in range(j):

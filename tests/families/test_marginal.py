@@ -218,9 +218,9 @@ def test_a_matrix_gives_its_column_means(columns):
     assert np.sqrt(np.mean(errors**2)) < 1
 
 
-@pytest.mark.parametrize("curve", ["id", None])
-def test_a_time_that_separates_no_from_yes_is_found(curve):
-    t = np.random.default_rng(10).random((80, 6))
+@pytest.mark.parametrize(("curve", "seed"), [("id", 10), ("id", 11), ("id", 13), (None, 10)])
+def test_a_time_that_separates_no_from_yes_is_found(curve, seed):
+    t = np.random.default_rng(seed).random((80, 6))
     fit = bm.fit(long(t, t > 0.5), t="t", y="y", curve=curve, family="binomial")
     band = fit.band([0.25, 0.75])
     assert band["upper"][0] < 0.1

@@ -55,7 +55,7 @@ def test_a_saved_fit_answers_as_before(case, tmp_path):
 def test_dask_gives_the_fit_in_memory(case, monkeypatch, tmp_path):
     monkeypatch.setattr(spread, "_WORK", 300)
     # Batches give the search another start, and few units leave the optimum flat.
-    monkeypatch.setattr("bayesmean.estimation.search._TOLERANCE", 1e-5)
+    monkeypatch.setattr("bayesmean.estimation.search._TOLERANCE", 1e-6)
     table, arguments = data_and_arguments(case)
     with dask.config.set(scheduler="synchronous"):
         lazy = dd.from_pandas(table.sample(frac=1, random_state=0), npartitions=3, sort=False)
