@@ -62,8 +62,11 @@ class Fits(Protocol[F, P]):
     def excess(self, fit: F) -> float:
         """Its deviance, less the least under the kernel (10)."""
 
-    def usual(self) -> Choice[F, P]:
+    def plain(self) -> F:
         """Under the kernel (10)."""
+
+    def usual(self) -> Choice[F, P]:
+        """The same with the posterior of its taus."""
 
     def apart(self, fit: F, other: F) -> bool: ...
 
@@ -76,7 +79,7 @@ def choose(fits: Fits[F, P], dims: int) -> Choice[F, P]:
     # A sharp point of a surface has too few readings near it to show in the likelihood, and a
     # prior that is smoother everywhere would flatten it unseen.
     if not found or (dims > 1 and not found[0].step):
-        wider = usual = fits.usual()
+        wider = fits.usual()
     elif safe := fits.safer(found):
         return safe
     else:
@@ -84,8 +87,7 @@ def choose(fits: Fits[F, P], dims: int) -> Choice[F, P]:
         wider = Choice(fit, fit, cache(partial(fits.others, found)))
         if found[0].varies or fits.excess(fit) < UNNEEDED:
             return wider
-        usual = fits.usual()
-    plain = usual.conditional
+    plain = fits.plain()
     return replace(wider, conditional=wider.centre if fits.apart(plain, wider.centre) else plain)
 
 

@@ -1,6 +1,6 @@
 """The prior of the mean, chosen at a given V, and how uncertain that choice is."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -82,10 +82,16 @@ class _OnKnots:
     def excess(self, fit: Conditional) -> float:
         return profiled(fit, self._rescale) - profiled(self._plain, self._rescale)
 
+    @cached_property
+    def _broad(self) -> Scan:
+        return floored(self._loose, self._scan)
+
+    def plain(self) -> Conditional:
+        same = np.array_equal(self._broad.best, self._scan.best)
+        return self._plain if same else self._loose.with_prior(self._broad.best)
+
     def usual(self) -> Smoothing:
-        broad = floored(self._loose, self._scan)
-        plain = self._plain if broad is self._scan else self._loose.with_prior(broad.best)
-        return about(plain, broad, self._multiple)
+        return about(self.plain(), self._broad, self._multiple)
 
     def apart(self, fit: Conditional, other: Conditional) -> bool:
         return not self._rescale and apart(*_beside(fit, other)[:2])

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numba import njit
 
 from bayesmean._types import Floats
 from bayesmean.engine.likelihood import Conditional
@@ -16,6 +17,7 @@ from bayesmean.engine.likelihood import Conditional
 #: The shifts in log lam that are searched. Rounding spoils larger ones.
 SHIFTS = np.linspace(-26, 26, 209)
 _FINER = np.linspace(-1, 1, 51)
+_FACTORS = 16  # of a determinant, whose product cannot overflow at such shifts
 _PLATEAU = 1e-6  # a difference in deviance that counts as none
 
 
@@ -80,24 +82,17 @@ class Spectrum(Profile):
             self, scores=self.scores / np.sqrt(multiple), quadratic=self.quadratic / multiple
         )
 
-    def _ratios(self, shifts: Floats) -> Floats:
-        """(shifts, k) the new precision over the old."""
-        return np.asarray(1 - self.shrinkage + np.exp(shifts)[:, None] * self.shrinkage)
-
     def quadratics(self, shifts: Floats) -> Floats:
-        return self._quadratics(shifts, self._ratios(shifts))
-
-    def _quadratics(self, shifts: Floats, ratios: Floats) -> Floats:
-        moved = self.quadratic + np.expm1(shifts) * (1 / ratios @ self.scores**2)
-        return np.asarray(moved.clip(max(1e-12 * self.quadratic, 1e-300)))
+        return self._along(shifts)[1]
 
     def deviances(self, shifts: Floats, rescale: bool) -> Floats:
-        ratios = self._ratios(shifts)
-        logdets = np.log(ratios).sum(axis=1) - len(self.scores) * shifts
-        fit = self._quadratics(shifts, ratios)
+        logdets, fit, _ = self._along(shifts)
         if rescale:
             fit = self.freedom * (1 + np.log(fit / self.freedom))
         return np.asarray(logdets + fit - self.quadratic)
+
+    def _along(self, shifts: Floats) -> tuple[Floats, Floats, Floats]:
+        return _along(self.shrinkage, self.scores, float(self.quadratic), shifts)
 
     def with_slope(self, shift: float) -> tuple[float, float]:
         """The change in deviance at one shift, and its derivative."""
@@ -109,7 +104,26 @@ class Spectrum(Profile):
 
     def edf(self, shifts: Floats) -> Floats:
         """That of these coefficients alone."""
-        return np.asarray(1 / self._ratios(shifts) @ (1 - self.shrinkage))
+        return self._along(shifts)[2]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _along(
+    shrinkage: Floats, scores: Floats, quadratic: float, shifts: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """At each shift: the change in the log determinants, the quadratic form, and the edf."""
+    rho, product, logdets = np.exp(shifts), np.ones(len(shifts)), -len(scores) * shifts
+    left, edf = np.zeros(len(shifts)), np.zeros(len(shifts))
+    for k, share in enumerate(shrinkage):
+        for i in range(len(shifts)):
+            ratio = 1 - share + rho[i] * share  # the new precision over the old
+            product[i] *= ratio
+            left[i] += scores[k] ** 2 / ratio
+            edf[i] += (1 - share) / ratio
+        if k % _FACTORS == 0:
+            logdets, product = logdets + np.log(product), np.ones(len(shifts))
+    moved = np.maximum(quadratic + np.expm1(shifts) * left, max(1e-12 * quadratic, 1e-300))
+    return logdets + np.log(product), moved, edf
 
 
 def lowest(shifts: Floats, criterion: Floats) -> float:

@@ -70,6 +70,9 @@ class _InStateSpace:
     def excess(self, fit: Means) -> float:
         return fit.deviance - self._plain.deviance
 
+    def plain(self) -> Means:
+        return self._usual.conditional
+
     def usual(self) -> Chosen:
         return self._usual
 
