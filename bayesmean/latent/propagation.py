@@ -33,6 +33,7 @@ FOR_DRAWS, FOR_DIFFERENCES = 1e-2, 1e-12
 #: How many times that sum an emulator may leave: its errors average out over the thetas.
 _OF_EMULATOR = 12
 _MOST_SWEEPS, _SHORTEST = 200, 0.05
+_PATIENCE = 15  # sweeps in which that sum must halve, as it does even by the shortest steps
 _NEAR = 1.0  # the same sum, for sites that have no fixed point
 #: The least precision of a site, as a share of that of its cavity and the noise. An outlier asks
 #: for a negative one, which no normal reading has. It then keeps its pull on the mean alone.
@@ -69,14 +70,14 @@ def propagate(
     """Move all sites at once until they settle, by shorter steps whenever they turn back.
 
     Two readings that contradict each other, where no others decide, can keep their sites circling
-    for ever. The nearest that they came to settling then serves.
+    for ever, and large data have some. The nearest that they came to settling then serves.
 
     Args:
         condition: takes normal readings and their variances. Returns anything, and `left_out`.
     """
     step, longest, before = 1.0, 1.0, np.zeros_like(sites)
-    nearest, least = None, _NEAR
-    for _ in range(_MOST_SWEEPS):
+    nearest, least, halved, when = None, _NEAR, np.inf, 0
+    for sweep in range(_MOST_SWEEPS):
         z, noise = sites
         result, (mean, total) = condition(z, noise + observations.nugget(sigma2))
         variance = np.maximum(total - noise, 1e-12 * total)
@@ -96,7 +97,9 @@ def propagate(
             break
         if left < least:
             nearest, least = FixedPoint(result, sites, cavity, tilted), left
-        if left < tolerance:
+        if left < halved / 2:
+            halved, when = left, sweep
+        if left < tolerance or (nearest and sweep > when + _PATIENCE):
             break
         # The moves that are left say how far the last step should have gone. Sites of outliers
         # can chase each other in a cycle, so each step that made things worse shortens all later.
