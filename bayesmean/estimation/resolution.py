@@ -33,6 +33,7 @@ _OF_NOISE = 0.1
 _MARGIN = 1.4  # on the knots that seem enough, which is cheaper than another round
 _EFFECT_MARGIN = 1.15  # the same for an effect's, which every curve pays for by their cube
 _MOST_GROWTH = 6  # of all knots in a round, since a coarse fit foresees a fine one but roughly
+_FAR_SHORT = 2  # times the knots, beyond which what they leave out shows in the band
 _EXACT = 64  # distinct times, at each of which a knot costs less than a second fit would
 _SPARE = 6  # coefficients, which cost a small fit less than the second round that they may spare
 _NOISELESS = 1e-10  # a noise variance, beside that of y, at which residuals are rounding
@@ -76,16 +77,15 @@ def refine(
         if candidates.exhausted(count):
             return found
         conditional, t = judged(found), candidates.between(basis.knots)
-        of_residuals = _unseen(conditional, problem)
-        of_mean, resume = (
-            np.maximum(_of_prior(conditional, problem, t), of_residuals),
-            not of_residuals,
-        )
+        of_mean, of_residuals = _of_prior(conditional, problem, t), _unseen(conditional, problem)
+        if of_mean.max() <= _FAR_SHORT:  # or else the prior says where the residuals' detail lies
+            of_mean = of_mean.clip(of_residuals)
+        resume = not of_residuals
         of_effect = _of_effect(conditional, problem, t)
         if max(of_mean.max(), of_effect) <= 1:
             return found
         if count >= most:
-            if of_mean.max() > 2 and basis.prior.dims == 1:
+            if of_mean.max() > _FAR_SHORT and basis.prior.dims == 1:
                 warnings.warn(_UNRESOLVED.format(most), RuntimeWarning, stacklevel=5)
             return found
         factors = (_MARGIN * of_mean).clip(np.clip(_EFFECT_MARGIN * of_effect, 1, _MOST_GROWTH / 2))
