@@ -123,7 +123,7 @@ class Layout:
         if not self.shared_basis or self.model.crossed:
             return None
         index, keys = pd.factorize(fingerprint([*design.t.T, *self.loadings(design).T]))
-        if len(keys) > min(2 * self.width, len(design) / np.count_nonzero(per_view) / 2):
+        if len(keys) > min(2 * self.width, len(design) / len(per_view) / 2):
             return None
         first = np.zeros(len(keys), np.int64)
         first[index] = np.arange(len(index))
