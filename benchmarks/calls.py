@@ -3,8 +3,9 @@
     python benchmarks/calls.py [AXIS ...] [--calls fit band ...] [--all]
 
 Calls are made once each, in order, on a fresh fit, after a round that compiles. Memory is what a
-call allocates, by tracemalloc, in a round of its own. A star marks a ratio over 15. Without --all,
-only the fit and the calls with a star, or of over a second, are shown.
+call allocates, by tracemalloc, in a round of its own; none shows under the 30 MB that it reserves.
+A star marks a ratio over 15, and a dash a refusal. Without --all, only the fit and the calls with a
+star, or of over a second, are shown.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from matplotlib.figure import Figure
 
 import bayesmean as bm
@@ -80,6 +82,7 @@ def calls(table, options, t, path):
     yield "simultaneous", lambda: fit.band(t, simultaneous=True)
     yield "slope", lambda: fit.band(t, simultaneous=True, deriv=1)
     yield "draws", lambda: fit.draws(t, n=200)
+    yield "vcov", lambda: fit.vcov(t)
     yield "peak", fit.peak
     yield "area", fit.area
     yield "change", lambda: fit.change(since=0.1).stretches(t)
@@ -88,20 +91,26 @@ def calls(table, options, t, path):
     yield "contrasts", lambda: fit.contrasts(0).stretches(t)
     yield "test", lambda: fit.test(t)
     yield "coefficients", fit.coefficients
+    yield "effect", lambda: fit.effect("x0").stretches()
     yield "plot", lambda: rendered(lambda ax: fit.plot(ax, t=t))
     yield "predict-new", lambda: fit.predict(t, new=new)
     yield "predict", lambda: fit.predict(t)
     yield "predict-level", lambda: fit.predict(t, level="cluster")
     yield "trajectories", lambda: fit.trajectories().area()
     yield "components", fit.components
+    yield "covariance", lambda: fit.covariance(t)
     yield "variance_shares", lambda: fit.variance_shares(t)
     yield "residuals", fit.residuals
     yield "outliers", fit.outliers
     yield "diagnostics", lambda: fit.plot_diagnostics().savefig(io.BytesIO())
     yield "plot_lam", lambda: rendered(fit.plot_lam)
     yield "plan", lambda: fit.plan([50, 100, 200], [2, 5, 10, 20])
+    yield "cheapest", lambda: fit.cheapest(0.2, curve_cost=10, reading_cost=1)
     yield "save", lambda: fit.save(path)
     yield "load", lambda: bm.load(path)
+    shuffled, polars = table.sample(frac=1, random_state=0), pl.DataFrame(table.to_dict("list"))
+    yield "fit-shuffled", lambda: bm.fit(shuffled, **options)
+    yield "fit-polars", lambda: bm.fit(polars, **options)
     yield "fit-cv", lambda: bm.fit(table, **options, lam="cv")
     yield "fit-varying", lambda: bm.fit(table, **options, noise="varying")
 

@@ -23,6 +23,7 @@ from bayesmean.uncertainty.maximum import Maximum, Standardiser
 
 #: Values whose covariance is formed at once, as a square matrix.
 MOST_JOINT = 6_000
+_FEWEST = 48  # points in a part of a longer grid
 _CHEAP = 1024  # such values whose covariance costs little; four times as many on a surface
 
 
@@ -112,8 +113,11 @@ class Estimand:
     def at_once(self) -> int:
         """How many points' covariance to ask for, where it can be had part by part."""
         sums = len(self.loadings) + (len(self.baseline.differences) if self.baseline else 0)
-        line = len(self.schema.axes) == 1
-        return max(_CHEAP // max(sums, 4) if line else 4 * _CHEAP // max(sums, 2), 48)
+        if len(self.schema.axes) > 1:
+            return max(4 * _CHEAP // max(sums, 2), _FEWEST)
+        # A long signal is passed over whole for each part, so a detailed curve has larger ones.
+        wanted = max(_CHEAP // 4, min(self.resolution.count, _CHEAP * 7 // 8))
+        return max(min(wanted, _CHEAP // sums), _FEWEST)
 
     def in_parts(self, t: Floats, deriv: int, calibrate: bool) -> Iterator[Distribution]:
         """The joint distribution at a few of the points after another."""

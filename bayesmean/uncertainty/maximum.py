@@ -107,7 +107,8 @@ def _stretches(
             return
     if not len(anchors):
         anchors = t[(np.arange(most // 8) * _GOLDEN % 1 * len(t)).astype(np.int64)]
-    for part in np.array_split(t, min(-(-len(t) // most), 4)):
+    count = -(-len(t) // most)  # of stretches that would hold every point
+    for part in np.array_split(t, count if count <= 6 else int(np.sqrt(count)) + 1):
         yield from _stretches(part, covariance, anchors, most)
 
 
