@@ -165,8 +165,8 @@ def main():
         found = [measured(x, case, args.calls) for x in (seconds, megabytes) for case in cases]
         print(f"{axis}: {size:,} and {10 * size:,}")
         for name, (s, more_s, mb, more_mb) in pd.concat(found, axis=1).iterrows():
-            over = not (more_s <= MOST * s and more_mb <= MOST * mb)
-            if args.all or over or name == "fit" or more_s > 1:
+            over = bool(more_s > MOST * s or more_mb > MOST * mb)
+            if args.all or over or name == "fit" or not more_s <= 1:
                 line = f"{s:7.3f} {more_s:7.3f} s {more_s / s:5.1f}x"
                 line += f" {mb:7.1f} {more_mb:7.1f} MB {more_mb / mb:5.1f}x{' *' * over}"
                 print(f"  {name:16}{line.replace('nan', '  -')}", flush=True)
