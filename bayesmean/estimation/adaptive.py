@@ -25,13 +25,12 @@ F = TypeVar("F")
 #: The density of each log sd is this power of the sd; one is flat in the sd. A smooth part has few
 #: directions, and at a flat prior's mode it would leave its share of the mean to the rough part.
 #: From two on, the line's posterior would have no mode.
-POWERS = (0.5, 1.5, 1.5)
-#: Each step of h, from a roughness that drifts to one that jumps, with -2 log of its prior odds.
-_STEPS = {0.5: 2.0, 1.25: 1.0, 3.0: 1.0}
+POWERS = (0.25, 1.5, 1.5)
+_STEPS = (1.25, 3.0)  # of h: for a roughness that changes, and for one that jumps
+_ODDS = 1.0  # -2 log of the prior odds of either against none
 #: A mean that has shown itself rough in places loses more by too small a step than by too large a
 #: one. So the larger is then taken unless its evidence is worse by this much.
-BENEFIT_OF_DOUBT = 2.0
-_PROMISING = 1.5  # the most that a Newton step may foresee to be lost, for a step to be searched
+_BENEFIT_OF_DOUBT = 2.0
 #: The multiples of c that are tried in turn, where one makes the prior even in the rank of time.
 _WARPS = (0.0, 0.5, 1.0, 1.5, 2.0)
 _UNEVEN = np.log(6)  # the range in the spacing of the times, short of which h follows it unaided
@@ -119,9 +118,9 @@ class Search(Generic[F]):
             adaptations.append(Adaptation(own[1 : self.sds] - own[0], *along, beyond - own[0]))
         return by_lam[:, 0], tuple(adaptations)
 
-    def at(self, x: Floats, climbing: bool = False) -> Point[Trial[F]]:
-        """The deviance less twice the log prior, with its gradient and its expected curvature."""
-        return self.point(x, self.solver.trial(*self.prior(x)), climbing)
+    def at(self, x: Floats) -> Point[Trial[F]]:
+        """The deviance less twice the log prior, with its gradient and a curvature to climb by."""
+        return self.point(x, self.solver.trial(*self.prior(x)), climbing=True)
 
     def point(self, x: Floats, trial: Trial[F], climbing: bool = False) -> Point[Trial[F]]:
         (walks, powers), size = self._priors, len(x) // len(self.beyond)
@@ -142,11 +141,11 @@ class Search(Generic[F]):
         value = trial.deviance + float((walks * x - 2 * powers) @ x)
         return Point(x, value, gradient + 2 * (walks * x - powers), curvature, trial)
 
-    def climb(self, start: Point[Trial[F]]) -> Point[Trial[F]]:
+    def climb(self, start: Floats) -> Point[Trial[F]]:
+        """The best point, with its expected curvature."""
         limits = np.array([[-np.inf], [np.inf]]), _TOLERANCE, _LONGEST_STEP
-        first = self.point(start.x, start.result, climbing=True)
-        best = descend(partial(self.at, climbing=True), first, *limits)
-        return start if best is first else self.point(best.x, best.result)
+        best = descend(self.at, self.at(start), *limits)
+        return self.point(best.x, best.result)
 
     def like(self, prior: Node) -> Floats:
         """The x of adaptive priors on the same lattice."""
@@ -165,11 +164,10 @@ class Search(Generic[F]):
         found = skewed_nodes(best.x, best.curvature, place == 0, (place > 0) & (place < self.sds))
         return [self.prior(x) for x in found]
 
-    def evidence(self, point: Point[Trial[F]], foreseen: bool = False) -> float:
-        """-2 log evidence up to a constant; if foreseen, at the end of a full Newton step."""
-        gain = point.gradient @ np.linalg.solve(point.curvature, point.gradient) if foreseen else 0
+    def evidence(self, point: Point[Trial[F]]) -> float:
+        """-2 log evidence, up to a constant."""
         occam = np.linalg.slogdet(point.curvature / 2)[1]
-        return float(point.value - gain / 2 + occam + _STEPS.get(self.step, 0.0))
+        return float(point.value + occam + _ODDS * bool(self.step))
 
 
 def skewed_nodes(mode: Floats, curvature: Floats, rough: Bools, smooth: Bools) -> Floats:
@@ -200,38 +198,32 @@ def adapt(
     earlier, crowding = before[1][0] if before else None, lattice.crowding()
     multiples = _WARPS if np.ptp(crowding) > _UNEVEN else _WARPS[:1]
     warps = [k * (space.order - space.dims / 2) * crowding for k in multiples]
-    best: tuple[Search[F], Point[Trial[F]], Point[Trial[F]]] | None = None
+    best: tuple[Search[F], Point[Trial[F]]] | None = None
     for warp in [earlier.warp] if earlier else warps:
         sds, step = len(POWERS) - space.periodic, earlier.step if earlier else 0.0
         search = Search(solver(warp), beyond, lattice, warp, sds, step)
         with suppress(LinAlgError):
-            first = search.at(search.like(before) if before and earlier else search.first())
-            point = search.climb(first)
-            if best and search.evidence(point) > best[0].evidence(best[2]):
+            point = search.climb(search.like(before) if before and earlier else search.first())
+            if best and search.evidence(point) > best[0].evidence(best[1]):
                 break
-            best = search, first, point
+            best = search, point
     return _widened(*best) if best else None
 
 
-def _widened(
-    search: Search[F], first: Point[Trial[F]], point: Point[Trial[F]]
-) -> tuple[Search[F], Point[Trial[F]]]:
-    """From one step's first and best points, on through the larger steps while they promise."""
-    best, last, least = (search, point), search, search.evidence(point)
+def _widened(search: Search[F], point: Point[Trial[F]]) -> tuple[Search[F], Point[Trial[F]]]:
+    """On through the larger steps, while they gain.
+
+    Each is searched to its end, since the slope at its start shows little of a narrow feature.
+    """
     for step in (step for step in _STEPS if step > search.step):
-        wider = replace(search, step=step)
-        starts = [wider.point(wider.like(last.prior(point.x)), point.result)]
-        foreseen = [wider.evidence(starts[0], foreseen=True)]
-        if not best[0].step:
-            # A rough part that the smooth ones have pushed aside shows nothing of where it is
-            # needed, so the first point, at which it had the kernel (10)'s size, is asked too.
-            starts.append(wider.point(wider.like(search.prior(first.x)), first.result))
-            gain = search.evidence(first, foreseen=True) - wider.evidence(starts[1], foreseen=True)
-            foreseen.append(least - gain)
-        bar = least + BENEFIT_OF_DOUBT * bool(best[0].step)
-        if min(foreseen) > bar + _PROMISING:
+        wider, x = replace(search, step=step), point.x.reshape(len(search.beyond), -1).copy()
+        if not search.step:  # a rough part that the smooth ones have pushed aside shows nothing
+            x[:, 0] = np.maximum(x[:, 0], search.first()[:: search.sds])
+        try:
+            found = wider.climb(wider.like(search.prior(x.ravel())))
+        except LinAlgError:
             break
-        last, point = wider, wider.climb(starts[int(np.argmin(foreseen))])
-        if (own := wider.evidence(point)) < bar:
-            best, least = (wider, point), min(own, least)
-    return best
+        if wider.evidence(found) > search.evidence(point) + _BENEFIT_OF_DOUBT * bool(search.step):
+            break
+        search, point = wider, found
+    return search, point
