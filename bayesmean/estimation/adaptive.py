@@ -7,7 +7,7 @@ random walk h. The step of h, zero included, is chosen by Laplace's approximatio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np

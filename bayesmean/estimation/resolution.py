@@ -79,10 +79,10 @@ def refine(
         conditional, t = judged(found), candidates.between(basis.knots)
         of_mean, of_residuals = _of_prior(conditional, problem, t), _unseen(conditional, problem)
         if of_mean.max() <= _FAR_SHORT:  # or else the prior says where the residuals' detail lies
-            of_mean = of_mean.clip(of_residuals)
+            of_mean = np.maximum(of_mean, of_residuals)
         resume = not of_residuals
         of_effect = _of_effect(conditional, problem, t)
-        if max(of_mean.max(), of_effect) <= 1:
+        if max(float(of_mean.max()), of_effect) <= 1:
             return found
         if count >= most:
             if of_mean.max() > _FAR_SHORT and basis.prior.dims == 1:
