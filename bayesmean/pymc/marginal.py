@@ -153,8 +153,12 @@ class _Default:
 
 @njit(cache=True)
 def _terms(u: Floats, units: Floats, positive: Bools, log_prior: Floats) -> Floats:
-    slopes = units * np.where(positive, np.exp(u), 1.0)
-    return np.stack((np.where(positive, slopes, units * u), slopes, log_prior[0], log_prior[1]))
+    out = np.empty((4, len(u)))
+    for k in range(len(u)):  # NumPy's functions of arrays would take seconds to compile
+        out[1, k] = units[k] * (np.exp(u[k]) if positive[k] else 1.0)
+        out[0, k] = out[1, k] * (1.0 if positive[k] else u[k])
+        out[2, k], out[3, k] = log_prior[0, k], log_prior[1, k]
+    return out
 
 
 class _Given:
