@@ -86,6 +86,8 @@ class Blocks:
     @property
     def entry_multipliers(self) -> Floats:
         """The multiplier of each entry of y."""
+        if len(self.multiplier) == len(self.sizes):
+            return self.multiplier.repeat(self.sizes)
         return self.multiplier[entry_columns(self.sizes, self.widths)]
 
     def less(self, mean: Floats) -> "Blocks":

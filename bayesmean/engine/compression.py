@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesmean._types import Bools, Floats, Ints
-from bayesmean.data.curves import entry_columns, offsets
+from bayesmean.data.curves import offsets
 from bayesmean.engine.blocks import Blocks, unit_diagonal
 from bayesmean.engine.layout import Layout
 from bayesmean.linalg.ragged import Ragged
@@ -48,21 +48,19 @@ def compress(layout: Layout, blocks: Blocks) -> tuple[Ragged, Floats, Floats, Co
     )
     runs = np.split(np.arange(len(sizes)), 1 + np.flatnonzero(np.diff(alike, axis=0).any(axis=1)))
     found = (_project(layout, blocks.take(run), varying[run[0]]) for run in runs)
-    ranks, kept, local, rows, left = map(np.concatenate, zip(*found, strict=True))
-    weighted = left * weight.repeat(widths.repeat(sizes))
-    squares = np.bincount(entry_columns(sizes, widths), weighted * left)
+    ranks, kept, local, rows, weighted, squares = map(np.concatenate, zip(*found, strict=True))
     rest = Compression(weighted, squares, sizes - ranks, np.add.reduceat(np.log(weight), starts))
     return Ragged(kept, ranks, widths), local @ layout.basis.cardinal, rows, rest
 
 
 def _project(
     layout: Layout, blocks: Blocks, varying: Bools
-) -> tuple[Ints, Floats, Floats, Floats, Floats]:
+) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats]:
     """For blocks of one width, along each of which the same loadings vary.
 
     Returns:
         The dimension of each span; in its coordinates y, the basis's local functions and the
-        mean's rows; and at the readings, what is left of y.
+        mean's rows; and the first two fields of `Compression`.
     """
     mean, basis, design = layout.in_view, layout.basis, blocks.design
     loadings, y = layout.loadings(design), blocks.y.reshape(len(design), -1)
@@ -81,9 +79,12 @@ def _project(
     ranks = np.array([len(root) for root in roots])
     local, *others = np.hsplit(np.vstack(roots) * scales.repeat(ranks, axis=0), 1 + varying.sum())
 
-    steady = (loadings[offsets(blocks.sizes)[:-1]] * ~varying).repeat(ranks, axis=0)
+    starts = offsets(blocks.sizes)[:-1]
+    steady = (loadings[starts] * ~varying).repeat(ranks, axis=0)
     shares = [steady, *np.eye(mean.terms)[varying, None]]
     functions = (x @ basis.transform for x in (local, *others))
     rows = sum(mean.expand(s, f, f[:, :1]) for s, f in zip(shares, functions, strict=True))
     left = y - span.times(coefficients / scales[..., None])
-    return ranks, np.vstack(kept).ravel(), local, np.asarray(rows), left.ravel()
+    weighted = design.weight[:, None] * left
+    squares = np.add.reduceat(weighted * left, starts).ravel()
+    return ranks, np.vstack(kept).ravel(), local, np.asarray(rows), weighted.ravel(), squares

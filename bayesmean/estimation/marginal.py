@@ -21,9 +21,9 @@ from bayesmean.estimation.newton import ConvergenceError
 from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
-from bayesmean.estimation.search import ROUGHLY, starts_from_a_share
+from bayesmean.estimation.search import first_guess, starts_from_a_share
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Lam, Stage, scaled, stage_of
+from bayesmean.estimation.solve import Lam, Stage, scaled, smoothed, stage_of
 from bayesmean.estimation.working import Linearisation, Predictor, Progress
 from bayesmean.model.hyperparameters import Hyperparameters
 
@@ -76,7 +76,11 @@ def _on_basis(
     else:
         least = linearisation.least_noise(Progress.of(likelihood), 0.0)
         likelihood, loose = scaled(_with_least_noise(likelihood, least))
-    search = partial(stage_of, problem, lam, loose=loose)
+        if starts_from_a_share(likelihood):  # whose V will do for the first move of the readings
+            fit = likelihood.at(np.append(loose, first_guess(likelihood, loose)))
+            earlier = Stage(None, loose, smoothed(problem, fit, None, False))
+            likelihood = _moved(linearisation, earlier)
+    search = partial(stage_of, problem, lam, loose=loose, roughly=True)
     for _ in range(_MOST_ATTEMPTS):
         stage, settled = _rounds(likelihood, linearisation, search, earlier)
         if settled:
@@ -100,23 +104,19 @@ def _rounds(
     """A fit, and whether it reproduces its own working readings."""
     scales = likelihood.hyper.scales
 
-    def searched(likelihood: Likelihood, before: Stage | None, tolerance: float) -> Stage:
+    def searched(likelihood: Likelihood, progress: Progress, before: Stage | None) -> Stage:
         least = max(scales.least_noise, linearisation.least_noise(progress, scales.spread))
-        return search(_with_least_noise(likelihood, least), before=before, tolerance=tolerance)
+        return search(_with_least_noise(likelihood, least), before=before)
 
-    # The first round moves the working readings, so the V of a share of the curves will do for it.
-    hasty, progress = not before and starts_from_a_share(likelihood), Progress.of(likelihood)
-    stage = searched(likelihood, before, np.inf if hasty else ROUGHLY)
+    stage = searched(likelihood, Progress.of(likelihood), before)
     for count in range(1, _MOST_ROUNDS):
-        change = linearisation.about(_predictor(stage), likelihood.layout)
-        likelihood = stage.fit.likelihood.with_readings(change)
+        likelihood = _moved(linearisation, stage)
         progress = Progress.of(likelihood)
-        step = np.inf if hasty and count == 1 else progress.step
-        if step < _SETTLED:
+        if progress.step < _SETTLED:
             return stage, True
         try:
-            again = step > _NEAR and count < _MOST_SEARCHES
-            stage = searched(likelihood, stage, ROUGHLY) if again else _held(stage, likelihood)
+            again = progress.step > _NEAR and count < _MOST_SEARCHES
+            stage = searched(likelihood, progress, stage) if again else _held(stage, likelihood)
         except (LinAlgError, ConvergenceError):
             break
     return stage, False
@@ -145,6 +145,12 @@ def _start(
             break
         likelihood = likelihood.with_readings(linearisation.about(predictor, layout))
     return linearisation, predictor
+
+
+def _moved(linearisation: Linearisation, stage: Stage) -> Likelihood:
+    """The stage's likelihood, with working readings about its own fit."""
+    likelihood = stage.fit.likelihood
+    return likelihood.with_readings(linearisation.about(_predictor(stage), likelihood.layout))
 
 
 def _predictor(stage: Stage) -> Predictor:

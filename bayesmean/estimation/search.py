@@ -17,16 +17,16 @@ from bayesmean.estimation.newton import ConvergenceError, Point, minimise
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
 
 _TOLERANCE = 1.5e-3  # in deviance, for each parameter: a twenty-fifth of a standard error
-ROUGHLY = 0.04  # the same for a start, which a share of the curves gives, or a working covariance
+_ROUGHLY = 0.04  # the same for a start, which a share of the curves gives, or a working covariance
 _MANY_BATCHES = 4
 
 
 def find_variances(
-    likelihood: Likelihood, prior: Floats | float, start: Floats | None, tolerance: float = 0.0
+    likelihood: Likelihood, prior: Floats | float, start: Floats | None, roughly: bool = False
 ) -> Optimum:
     """The optimum for a given prior of the mean: (lams,) log taus, or one lam that ties them."""
-    start = _start(likelihood, prior) if start is None else start
-    return _climb(likelihood, prior, start, max(tolerance, _TOLERANCE))
+    start = first_guess(likelihood, prior) if start is None else start
+    return _climb(likelihood, prior, start, _ROUGHLY if roughly else _TOLERANCE)
 
 
 def theta_at(likelihood: Likelihood, prior: Floats | float, x: Floats) -> Floats:
@@ -64,14 +64,14 @@ def starts_from_a_share(likelihood: Likelihood) -> bool:
     return len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent
 
 
-def _start(likelihood: Likelihood, prior: Floats | float) -> Floats:
+def first_guess(likelihood: Likelihood, prior: Floats | float) -> Floats:
     """Where there are many batches, the optimum for the first of them."""
     guess = likelihood.hyper.start[likelihood.hyper.sigma :]
     if starts_from_a_share(likelihood):
         first = likelihood.batches.first()
         part = replace(likelihood, batches=first, size=first.map(_readings).total())
         with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            return _climb(part, prior, guess, ROUGHLY).x
+            return _climb(part, prior, guess, _ROUGHLY).x
     return guess
 
 

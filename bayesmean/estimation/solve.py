@@ -125,7 +125,7 @@ def stage_of(
     likelihood: Likelihood,
     loose: Floats,
     before: Stage | None,
-    tolerance: float = 0.0,
+    roughly: bool = False,
 ) -> Stage:
     """Estimate V and the mean's prior, from where an earlier fit on the same scales left them."""
     model, earlier = problem.model, before.smoothing.centre if before else None
@@ -134,7 +134,7 @@ def stage_of(
         tied = find_variances(likelihood, lam, start)
         return Stage(tied, loose, Smoothing(tied.result[0], tied.result[0]))
 
-    optimum = None if model.independent else find_variances(likelihood, loose, start, tolerance)
+    optimum = None if model.independent else find_variances(likelihood, loose, start, roughly)
     fit = optimum.result[0] if optimum else likelihood.at(np.append(loose, 0.0))
     if lam == "ml":
         found = smoothed(problem, fit, earlier, model.independent)
