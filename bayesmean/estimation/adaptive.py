@@ -22,12 +22,12 @@ from bayesmean.uncertainty.nodes import nodes
 
 F = TypeVar("F")
 
-#: The density of each log sd is this power of the sd; one is flat in the sd. A smooth part has few
-#: directions, and at a flat prior's mode it would leave its share of the mean to the rough part.
-#: From two on, the line's posterior would have no mode.
-POWERS = (0.25, 1.5, 1.5)
+#: The density of each log sd is this power of the sd; one is flat in the sd. The rough part's is
+#: weak, or it would set the band of a smooth mean's slope. The line has but two directions, and at
+#: a flat prior's mode it would leave its share of the mean to the rough part.
+POWERS = (0.25, 1.0, 1.5)
 _STEPS = (1.25, 3.0)  # of h: for a roughness that changes, and for one that jumps
-_ODDS = 1.0  # -2 log of the prior odds of either against none
+_ODDS = 2.0  # -2 log of the prior odds of either against none
 #: A mean that has shown itself rough in places loses more by too small a step than by too large a
 #: one. So the larger is then taken unless its evidence is worse by this much.
 _BENEFIT_OF_DOUBT = 2.0

@@ -14,9 +14,9 @@ from bayesmean.estimation.solution import Node
 
 P = TypeVar("P")  # a solver's form of the adaptations
 
-#: Its priors keep each part of an adaptive prior off zero, which costs about 9 in deviance where
+#: Its priors keep each part of an adaptive prior off zero, which costs about 8 in deviance where
 #: the mean is straight. It is taken once it has made up for all but this much.
-UNNEEDED = 4.5
+UNNEEDED = 3.0
 
 
 @dataclass(frozen=True)
