@@ -51,7 +51,8 @@ def batches(frame: ModelFrame, each_curve: bool = False, whole: bool = True) -> 
     pooled = frame.cluster_labels and not (each_curve or frame.schema.surveyed)
     linear = frame.schema.family == "gaussian"
     total = Pools.of(curves, linear).work if pooled else _pairs(curves.sizes, linear)
-    count = 2 * int(np.ceil(total / _WORK / 2 - 0.2)) * (total > _WORK)
+    share = total / _WORK / (2 if pooled else 1)  # a batch of clusters makes twice the calls
+    count = 2 * int(np.ceil(share / 2 - 0.2)) * (share > 1)
     if not each_curve:  # single readings are too little work to share out
         groups = 1 if frame.schema.levels is None else len(frame.schema.levels)
         most = np.clip(frame.size // groups // _OF_EACH_GROUP, 2, _MOST_BATCHES)

@@ -170,7 +170,7 @@ class Elimination:
         information[:, new] = information[new].T
         information -= flat.T @ kinds.times(self._inverse, inner).reshape(-1, p)
         second[new, new] = effect.blocks.effect.second_derivatives(added, of_polynomial)
-        cross = by_parent(found.cross, kinds.within, count)[:, q:]
+        cross = by_parent(found.cross.mT, kinds.within, count).mT[:, q:]
         cross = cross - kinds.summed(self.gain, found.cross[:, :q], count)
         cross = np.concatenate([cross, kinds.summed(edge, moves, count)], axis=2)
         return Gradient(quadratic, gradient, information, cross, second)

@@ -66,7 +66,7 @@ class Factored:
         if covariance is not self._asked[0]:  # EP asks for its cavities, and then for the gradient
             fitted = self.matrices.of_mean(covariance)
             taken = (self.precision @ fitted @ self.precision).data
-            self._asked = covariance, fitted.holding(self.precision.data - taken)
+            self._asked = covariance, fitted.holding(np.subtract(self.precision.data, taken, taken))
         return self._asked[1]
 
     def shortfall(self, alpha: Ragged, covariance: Bordered | Floats) -> Ragged:
@@ -121,4 +121,6 @@ class Factored:
         whole[:c, :c], whole[:c, c:], whole[c:, :c], whole[c:, c:] = information, edge, edge.T, own
         order = np.array([0, *range(c, len(whole)), *range(1, c)])
         parts = cross[..., :1], matrices.collect_product(qz, moved), cross[..., 1:]
-        return whole.take(order, 0).take(order, 1), np.concatenate(parts, axis=2)
+        cross = np.empty((len(cross), len(whole), cross.shape[1]))  # whole rows are quicker to copy
+        np.concatenate([x.mT for x in parts], axis=1, out=cross)
+        return whole.take(order, 0).take(order, 1), cross.mT

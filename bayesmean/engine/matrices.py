@@ -240,7 +240,7 @@ class CommonMatrices(ModelMatrices):
         )
 
     def residuals(self, coefficients: Floats) -> Ragged:
-        fitted = self._x @ coefficients[self.column_view, :, 0].T * self.blocks.multiplier
+        fitted = (self._x @ coefficients[..., 0].T)[:, self.column_view] * self.blocks.multiplier
         return self.y.holding(self.y.data - fitted.ravel())
 
     @property

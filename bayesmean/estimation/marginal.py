@@ -21,9 +21,10 @@ from bayesmean.estimation.newton import ConvergenceError
 from bayesmean.estimation.one_lam import best_multiple, scan
 from bayesmean.estimation.problem import Problem
 from bayesmean.estimation.resolution import refine
-from bayesmean.estimation.search import first_guess, starts_from_a_share
+from bayesmean.estimation.search import of_first_batch
+from bayesmean.estimation.smoothing import Smoothing
 from bayesmean.estimation.solution import Solution
-from bayesmean.estimation.solve import Lam, Stage, scaled, smoothed, stage_of
+from bayesmean.estimation.solve import Lam, Stage, scaled, stage_of
 from bayesmean.estimation.working import Linearisation, Predictor, Progress
 from bayesmean.model.hyperparameters import Hyperparameters
 
@@ -76,9 +77,11 @@ def _on_basis(
     else:
         least = linearisation.least_noise(Progress.of(likelihood), 0.0)
         likelihood, loose = scaled(_with_least_noise(likelihood, least))
-        if starts_from_a_share(likelihood):  # whose V will do for the first move of the readings
-            fit = likelihood.at(np.append(loose, first_guess(likelihood, loose)))
-            earlier = Stage(None, loose, smoothed(problem, fit, None, False))
+        if len(likelihood.batches) > 1 and not problem.model.independent:
+            # The readings will move, and for that the V of a share of the curves will do.
+            fit = likelihood.at(np.append(loose, of_first_batch(likelihood, loose)))
+            fit = fit.with_prior(scan(fit, rescale=False).best)
+            earlier = Stage(None, loose, Smoothing(fit, fit))
             likelihood = _moved(linearisation, earlier)
     search = partial(stage_of, problem, lam, loose=loose, roughly=True)
     for _ in range(_MOST_ATTEMPTS):

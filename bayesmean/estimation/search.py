@@ -25,7 +25,7 @@ def find_variances(
     likelihood: Likelihood, prior: Floats | float, start: Floats | None, roughly: bool = False
 ) -> Optimum:
     """The optimum for a given prior of the mean: (lams,) log taus, or one lam that ties them."""
-    start = first_guess(likelihood, prior) if start is None else start
+    start = _start(likelihood, prior) if start is None else start
     return _climb(likelihood, prior, start, _ROUGHLY if roughly else _TOLERANCE)
 
 
@@ -60,18 +60,18 @@ def _climb(
     return minimise(objective, start, bounds, tolerance * len(start), log_sds=log_sds)
 
 
-def starts_from_a_share(likelihood: Likelihood) -> bool:
-    return len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent
+def _start(likelihood: Likelihood, prior: Floats | float) -> Floats:
+    if len(likelihood.batches) >= _MANY_BATCHES and not likelihood.layout.model.independent:
+        return of_first_batch(likelihood, prior)
+    return likelihood.hyper.start[likelihood.hyper.sigma :]
 
 
-def first_guess(likelihood: Likelihood, prior: Floats | float) -> Floats:
-    """Where there are many batches, the optimum for the first of them."""
-    guess = likelihood.hyper.start[likelihood.hyper.sigma :]
-    if starts_from_a_share(likelihood):
-        first = likelihood.batches.first()
-        part = replace(likelihood, batches=first, size=first.map(_readings).total())
-        with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
-            return _climb(part, prior, guess, _ROUGHLY).x
+def of_first_batch(likelihood: Likelihood, prior: Floats | float) -> Floats:
+    """Roughly the optimum for that share of the curves."""
+    guess, first = likelihood.hyper.start[likelihood.hyper.sigma :], likelihood.batches.first()
+    part = replace(likelihood, batches=first, size=first.map(_readings).total())
+    with suppress(LinAlgError, ConvergenceError):  # one batch may lack a group or a level
+        return _climb(part, prior, guess, _ROUGHLY).x
     return guess
 
 
