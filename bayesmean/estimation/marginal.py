@@ -30,6 +30,7 @@ from bayesmean.model.hyperparameters import Hyperparameters
 
 #: Largest steps in eta, in its sds: one that leaves V and the prior as they are, and the last.
 _NEAR, _SETTLED = 0.5, 0.1
+_MANY = 10_000  # readings, from which a search on a share of them saves time
 _MOST_STARTS = 12  # rounds that take the readings as independent
 _MOST_SEARCHES = 8  # after which V and the prior are held, as a choice among priors can alternate
 _MOST_ROUNDS, _MOST_ATTEMPTS = 40, 8
@@ -77,7 +78,7 @@ def _on_basis(
     else:
         least = linearisation.least_noise(Progress.of(likelihood), 0.0)
         likelihood, loose = scaled(_with_least_noise(likelihood, least))
-        if len(likelihood.batches) > 1 and not problem.model.independent:
+        if len(likelihood.batches) > 1 and layout.size > _MANY and not problem.model.independent:
             # The readings will move, and for that the V of a share of the curves will do.
             fit = likelihood.at(np.append(loose, of_first_batch(likelihood, loose)))
             fit = fit.with_prior(scan(fit, rescale=False).best)

@@ -16,7 +16,7 @@ from bayesmean.estimation.newton import ConvergenceError, Point, minimise
 #: A point's x holds the parameters of V, from log sigma on.
 Optimum: TypeAlias = Point[tuple[Conditional, Derivatives]]
 
-_TOLERANCE = 1.5e-3  # in deviance, for each parameter: a twenty-fifth of a standard error
+_TOLERANCE = 4e-4  # in deviance, for each parameter: a fiftieth of a standard error
 _ROUGHLY = 0.04  # the same for a start, which a share of the curves gives, or a working covariance
 _MANY_BATCHES = 4
 
