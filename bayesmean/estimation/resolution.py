@@ -119,9 +119,9 @@ def _first_count(problem: Problem) -> int:
 def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
     """(q,) how many times its knots the mean's prior needs near each point.
 
-    What they leave out is set against the mean's error or, since the likelihood takes it to be
-    zero, against the variance that the readings near one knot have given the rest of their curves.
-    Working readings have no noise of their own to get right.
+    What they leave out is set against the mean's error, or against the noise that the readings
+    near one knot leave if that is less, since the likelihood takes it to be zero. Working readings
+    have no noise of their own to get right.
     """
     posterior, basis = conditional.posterior, conditional.likelihood.layout.basis
     mean, prior = posterior.mean, basis.prior
@@ -129,30 +129,15 @@ def _of_prior(conditional: Conditional, problem: Problem, t: Floats) -> Floats:
         np.arange(0, mean.groups, 1 + mean.groups // 20), mean.spline_terms[mean.groups :]
     )
     query, values = Query(t, 1.0 * (terms[:, None] == np.arange(mean.terms))), basis.values(t)
-    left, error = posterior.between(query, values, False), posterior.within(query, values, False)
-    if problem.model.family.link == "identity":
-        near = problem.descriptives.size / (len(basis) * mean.groups)
-        noise = conditional.variances.sigma2 / near
-        if left.max() > _NEGLIGIBLE[prior.dims] * noise:  # or the pass could change nothing
-            noise *= conditional.likelihood.size / conditional.over_batches(_noise_shares)
-        error = error.clip(max=noise)
-    share = (left / error.clip(1e-300)).reshape(len(terms), -1).max(axis=0)
+    noise = conditional.variances.sigma2 * len(basis) * mean.groups / problem.descriptives.size
+    noise = noise if problem.model.family.link == "identity" else np.inf
+    error = posterior.within(query, values, False).clip(1e-300, noise)
+    share = (posterior.between(query, values, False) / error).reshape(len(terms), -1).max(axis=0)
     power = prior.dims / (2 * prior.order - prior.dims)
     wanted = (share / _NEGLIGIBLE[prior.dims]) ** power
     # On a line a short stretch can have its knots, and take up what the others do not ask for.
     asked = wanted.clip(1, _MOST_GROWTH).mean() if prior.dims == 1 else _MOST_GROWTH
     return np.asarray(wanted.clip(max=_MOST_GROWTH**2 / asked))
-
-
-def _noise_shares(batch: FactoredBatch, beta: Floats, covariance: Floats) -> float:
-    """The sum of the noise's shares in each reading's variance, given the rest of its curve."""
-
-    def of_part(part: Factored) -> float:
-        matrices, counts = part.matrices, part.matrices.blocks.counts
-        own = part.precision.data[matrices.diagonal] * part.noise @ counts.repeat(matrices.sizes)
-        return float(own + (matrices.compression.dropped @ counts if matrices.compression else 0))
-
-    return batch.total(of_part)
 
 
 def _of_effect(conditional: Conditional, problem: Problem, t: Floats) -> float:
