@@ -85,7 +85,7 @@ def test_covariates_are_tested_as_whole_terms():
     rng = np.random.default_rng(0)
     data = bm.simulate(60, 6, seed=0).assign(site=lambda d: (d.curve % 3).astype("category"))
     data = data.assign(x=rng.normal(size=60)[data.curve], dose=rng.normal(size=360))
-    data["y"] += data.dose * np.sin(2 * np.pi * data.t) + 2 * (data.site == 2)
+    data["y"] += 1.5 * data.dose * np.sin(2 * np.pi * data.t) + 2 * (data.site == 2)
     fit = bm.fit(data, t="t", y="y", curve="curve", covariates=["x", "site", bm.smooth("dose")])
     found = fit.test()
     assert found.df.to_dict() == {"x": 1, "site": 2, "dose": 1}

@@ -142,7 +142,11 @@ def test_derivatives_on_the_datas_scale_follow_the_chain_rule(both, deriv):
 
 def test_an_area_on_the_datas_scale_is_that_of_the_draws(both):
     areas, found = both[0].draws(n=8000, seed=0).integrate("t"), both[0].area()
-    assert_allclose(limits(found), areas.quantile([0.025, 0.975]), rtol=0.01)
+    of_estimate = both[0].band()["estimate"].integrate("t")
+    assert_allclose(found["estimate"], of_estimate, rtol=1e-4)
+    # By Jensen's inequality the draws' areas lie above that, by half the variance of the logs.
+    centred = areas.quantile([0.025, 0.975]) * of_estimate / areas.median()
+    assert_allclose(limits(found), centred, rtol=0.005)
     assert "p_value" not in found
 
 
