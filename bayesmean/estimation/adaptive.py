@@ -25,7 +25,7 @@ F = TypeVar("F")
 #: The density of each log sd is this power of the sd; one is flat in the sd. The rough part's is
 #: weak, or it would set the band of a smooth mean's slope. The line has but two directions, and at
 #: a flat prior's mode it would leave its share of the mean to the rough part.
-POWERS = (0.33, 1.0, 1.5)
+POWERS = (0.33, 1.0, 1.35)
 _STEPS = (1.25, 3.0)  # of h: for a roughness that changes, and for one that jumps
 _ODDS = 2.0  # -2 log of the prior odds of either against none
 #: A mean that has shown itself rough in places loses more by too small a step than by too large a

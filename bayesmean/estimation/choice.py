@@ -16,7 +16,7 @@ P = TypeVar("P")  # a solver's form of the adaptations
 
 #: Its priors keep each part of an adaptive prior off zero, which costs about 8 in deviance where
 #: the mean is straight. It is taken once it has made up for all but this much.
-UNNEEDED = 3.0
+UNNEEDED = 2.5
 
 
 @dataclass(frozen=True)
