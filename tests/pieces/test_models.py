@@ -53,7 +53,7 @@ def test_counts_recover_a_known_rate():
     data["y"] = rng.poisson(rate * rng.gamma(0.3**-2, 0.3**2, len(data)))
     with build("counts", data, "t", "y", "curve"):
         step = pm.NUTS(max_treedepth=3)
-        draws = pm.sample(300, tune=60, chains=1, step=step, random_seed=0, progressbar=False)
+        draws = pm.sample(300, tune=150, chains=1, step=step, random_seed=0, progressbar=False)
     assert not draws.sample_stats["diverging"].any()
     ratio = np.exp(draws.posterior["u_polynomial_00"] ** 2 / 2)
     np.testing.assert_allclose(draws.posterior["mu"], np.exp(draws.posterior["log_rate"]) * ratio)
